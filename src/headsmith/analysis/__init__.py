@@ -1,0 +1,1 @@
+"""Measurements: a model and probes go in, a result comes out."""

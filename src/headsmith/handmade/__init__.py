@@ -1,0 +1,1 @@
+"""The induction circuit built by hand, in NumPy. Start with `circuit`."""

@@ -1,0 +1,1 @@
+"""Typed results and their JSON. Nothing here needs torch."""

@@ -1,0 +1,31 @@
+"""What removing heads does."""
+
+from typing import Literal, get_args
+
+from headsmith.results.base import Estimate, ModelResult, ProbeRecord, Record
+from headsmith.results.scan import Copying
+
+Method = Literal["mean", "resample", "zero"]
+METHODS = get_args(Method)
+
+
+class Effect(Record):
+    loss_rise: Estimate  # nats, on the repeated tokens
+    accuracy: Estimate  # copy accuracy after the change
+    accuracy_change: Estimate
+    # 0 at the intact loss, 1 at the loss with nothing to copy; null if the model does not copy.
+    damage: Estimate | None
+
+
+class Ablation(ModelResult):
+    kind: Literal["ablate"] = "ablate"
+    probes: ProbeRecord
+    method: Method
+    each: bool
+    donors: list[list[int]] | None  # under "resample", where each sequence's outputs came from
+    copy_accuracy: float
+    copying: Copying
+    no_repeat: Copying
+    out_of_reach: list[int]
+    effects: dict[str, float]
+    details: dict[str, Effect]

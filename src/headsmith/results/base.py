@@ -1,0 +1,89 @@
+"""What all results share: strict JSON, saving, and the record of how they were made."""
+
+import platform
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from headsmith.files import PathLike, write_text
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(
+        allow_inf_nan=False,
+        defer_build=True,  # schemas are built on first use, which keeps `trace` quick to start
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+
+class Estimate(Record):
+    """A mean over sequences with its 95% interval, which one sequence cannot give."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    sequences: int
+
+    @property
+    def half_width(self) -> float | None:
+        return None if self.high is None else self.high - self.value
+
+
+class ModelRecord(Record):
+    id: str
+    revision: str | None
+    commit: str | None
+    fingerprint: str
+    family: str
+    layers: int
+    heads: int
+    dtype: str
+    device: str
+
+
+class ProbeRecord(Record):
+    kind: Literal["varied", "classic"]
+    sequences: int
+    length: int
+    seed: int
+    first_run: list[int]  # where each sequence's first run starts
+    second_run: int
+    tokens: list[list[int]]
+
+
+class Result(Record):
+    format: Literal[1] = 1
+    kind: str
+    versions: dict[str, str]
+
+    display: ClassVar[Any]  # set by `api`: the module that draws results
+
+    def __str__(self) -> str:
+        return str(self.display.text(self))
+
+    __repr__ = __str__  # the default would print every number
+
+    def to_json(self) -> str:
+        return self.model_dump_json()
+
+    def to_dict(self) -> dict[str, object]:
+        return self.model_dump(mode="json")
+
+    def save(self, path: PathLike, force: bool = False) -> Path:
+        """Write the JSON document, which `headsmith.read` opens again."""
+        return write_text(path, self.to_json() + "\n", force)
+
+
+class ModelResult(Result):
+    model: ModelRecord
+
+
+def versions_of(packages: Iterable[str] = ("torch", "transformers")) -> dict[str, str]:
+    found = {name: version(name) for name in ("headsmith", "numpy", *packages)}
+    return {"python": platform.python_version(), **found}

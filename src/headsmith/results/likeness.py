@@ -1,0 +1,161 @@
+"""How close a model's weights are to the hand-built shift, match and copy."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from headsmith.results.base import Record
+from headsmith.results.circuit import Edge
+
+Table = list[list[float]]
+EXCERPT = 64  # the first rows and columns of a matrix, kept in the JSON
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """A matrix with names: `pandas.DataFrame(m.values, m.rows, m.columns)` takes it."""
+
+    values: np.ndarray
+    rows: list[str]
+    columns: list[str]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.values, dtype=dtype) if copy else np.asarray(self.values, dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Matrices:
+    """The full arrays. `match` and `copy` also hold sums, under "all>3.6" and "all"."""
+
+    shift: dict[str, Labelled] = field(default_factory=dict)
+    match: dict[str, Labelled] = field(default_factory=dict)
+    copy: dict[str, Labelled] = field(default_factory=dict)
+    blocks: dict[str, np.ndarray] = field(default_factory=dict)  # orthonormal columns
+
+
+class Frequency(Record):
+    """One rotary plane of the mean query and key."""
+
+    radians: float  # per position; an exact step back has this phase
+    phase: float
+    amplitude: float  # in attention score
+    share: float  # of what lifts offset 1 above offsets 0 and 2
+
+
+class Shift(Record):
+    score: float
+    chance: float
+    pattern_score: float  # the real attention one step back, on the same contexts
+    # By offset, from 0: attention, and mean scores before the softmax.
+    profile: list[float]
+    position_profile: list[float]
+    position_scores: list[float]
+    content_scores: list[float]
+    by_content: bool
+    suppliers: list[Edge]
+    frequencies: list[Frequency] | None
+    no_frequencies: str | None  # why there are none
+    excerpt: Table
+
+
+class Diagonal(Record):
+    share: float  # of rows whose largest entry is on the diagonal
+    strength: float  # the mean diagonal entry: an attention score, or a logit
+    margin: float  # the mean lead of the diagonal over its row's best other entry
+    mass: float  # the mean softmax weight on the diagonal
+
+
+class TokenMatrix(Record):
+    effective: Diagonal
+    raw: Diagonal
+    excerpt: Table
+
+
+class Match(TokenMatrix):
+    unrotated_share: float | None  # at distance 0, under rotary embeddings
+
+
+class Unrelated(Record):
+    pairs: dict[str, float]
+    median: float | None
+    max: float | None
+
+
+class CopyStep(Record):
+    head: str
+    effective: Diagonal
+    raw: Diagonal
+
+
+class Block(Record):
+    dimensions: int
+    explained: float | None  # the share of the variance within it, on unseen contexts
+    accuracy: float | None  # of reading the token or position from it, on unseen contexts
+    chance: float
+
+
+class Overlap(Record):
+    blocks: tuple[str, str]
+    smallest_angle: float  # degrees
+    overlap: float  # the mean squared cosine, over the smaller block: 0 is orthogonal
+    chance: float
+
+
+Shares = dict[str, float]  # by block, and "elsewhere"
+
+
+class Blocks(Record):
+    layer: int
+    width: int
+    blocks: dict[str, Block]
+    no_positions: str | None  # why there is no "where I am"
+    overlaps: list[Overlap]
+    chance: Shares
+    tables: dict[str, dict[str, Shares]]  # by head, then by matrix
+    toy: dict[str, dict[str, Shares]]  # by role, then by matrix
+
+
+class Composition(Record):
+    query: float
+    key: float
+    value: float
+
+
+class Answer(Record):
+    form: Literal["clean", "repeated", "smeared", "other"]
+    way: Literal["weak", "vocabulary"] | None = None  # how it is smeared
+    k: int
+    heads: list[str]
+    text: str
+
+
+class Likeness(Record):
+    stand_ins: bool  # no circuit was found, so these are merely the best-scoring heads
+    shift: dict[str, float]
+    match: dict[str, float]
+    copy_: dict[str, float] = Field(validation_alias="copy", serialization_alias="copy")
+    copy_together: float
+    chance: float  # of match and copy
+    answer: dict[str, Answer]
+    tokens: int
+    token_labels: list[str]  # the excerpts' rows and columns
+    token_ids: list[int]
+    distance: int | None  # at which the match is taken, under rotary embeddings
+    shifts: dict[str, Shift]
+    matches: dict[str, Match]
+    unrelated: Unrelated
+    copies: dict[str, TokenMatrix]
+    copy_curve: list[CopyStep]
+    blocks: Blocks
+    resting: dict[str, float]
+    resting_chance: float
+    composition: dict[str, Composition]
+    composition_chance: float
+    eigenvalue_positivity: dict[str, float]  # the copying score, for every head
+
+    @property
+    def copy(self) -> dict[str, float]:  # type: ignore[override]
+        """Under its JSON name, which pydantic would otherwise keep for a deprecated method."""
+        return self.copy_

@@ -1,0 +1,44 @@
+"""Open a saved result of any kind."""
+
+import json
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from headsmith.errors import HeadsmithError
+from headsmith.files import PathLike
+from headsmith.results.ablation import Ablation
+from headsmith.results.base import FORMAT, Result
+from headsmith.results.build import Build
+from headsmith.results.find import Finding
+from headsmith.results.scan import Scan
+from headsmith.results.trace import Trace
+
+KINDS: dict[str, type[Result]] = {
+    kind.model_fields["kind"].default: kind for kind in (Trace, Scan, Ablation, Finding, Build)
+}
+
+
+def read(path: PathLike) -> Result:
+    """The result that `--save` or `.save()` wrote to `path`."""
+    try:
+        document = json.loads(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise HeadsmithError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except ValueError as error:
+        raise HeadsmithError(f"{path} is not JSON ({error}). Give a file from --save.") from error
+    if not isinstance(document, dict) or not {"format", "kind"} <= set(document):
+        raise HeadsmithError(f"{path} is not a headsmith result. Give a file from --save.")
+    if document["format"] != FORMAT or str(document["kind"]) not in KINDS:
+        raise HeadsmithError(
+            f"{path} is a {document['kind']!r} result of format {document['format']!r}, which this "
+            "version cannot read. Upgrade headsmith."
+        )
+    try:
+        return KINDS[document["kind"]].model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise HeadsmithError(
+            f"{path} is damaged at {place}: {first['msg']}. Run the command again to replace it."
+        ) from error
