@@ -1,0 +1,131 @@
+"""Read a checkpoint folder into a transformers model, refusing anything that is not whole."""
+
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+from headsmith.errors import HeadsmithError
+from headsmith.models import devices, hub
+from headsmith.models.anatomy import unsupported
+
+_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+
+
+def read_config(folder: Path, name: str) -> Any:
+    if not (folder / "config.json").is_file():
+        raise HeadsmithError(
+            f"{name} has no config.json. Give a folder written by save_pretrained."
+        )
+    try:
+        config = AutoConfig.from_pretrained(folder, **_LOCAL)
+    except Exception as error:  # a config's own validators raise many kinds
+        if "trust_remote_code" in str(error):
+            raise HeadsmithError(
+                f"{name} needs its own code, which headsmith never runs. If you trust it, load it "
+                "in Python with trust_remote_code=True and pass the loaded model."
+            ) from error
+        raise HeadsmithError(
+            f"transformers cannot read the config.json of {name}: {_first_line(error)} "
+            "Repair the file, or upgrade transformers."
+        ) from error
+    if config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise unsupported(config.model_type, "it is not a decoder-only language model")
+    require_plain_decoder(config)
+    return config
+
+
+def require_plain_decoder(config: Any) -> None:
+    masked = any(kind.endswith("ForMaskedLM") for kind in config.architectures or [])
+    if config.is_encoder_decoder:
+        raise unsupported(config.model_type, "it is an encoder-decoder")
+    if masked:
+        raise unsupported(config.model_type, "it is an encoder, which sees the tokens ahead")
+    if getattr(config, "quantization_config", None):
+        raise HeadsmithError(
+            "This model is quantised, so its weights cannot be read as matrices. "
+            "Pass the unquantised checkpoint, or the result of model.dequantize()."
+        )
+
+
+def read_network(folder: Path, name: str, dtype: torch.dtype | None, device: torch.device) -> Any:
+    """With no dtype, the weights stay as they are stored."""
+    config = read_config(folder, name)
+    files = hub.weight_files(folder)
+    if not files:
+        raise hub.NoWeights(
+            f"{name} has no weights: neither model.safetensors nor pytorch_model.bin. "
+            "Give a folder written by save_pretrained."
+        )
+    if lost := [path.name for path in files if not path.is_file()]:
+        raise HeadsmithError(f"{name} lacks the weights file {lost[0]}. Copy or download it again.")
+    with torch.device("meta"):
+        count = AutoModelForCausalLM.from_config(config).num_parameters()
+    spread = devices.placement(name, count * (dtype or torch.bfloat16).itemsize, device)
+    try:
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            folder,
+            dtype=dtype or "auto",
+            attn_implementation="eager",
+            weights_only=True,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they are reported below, by name
+            **spread,
+            **_LOCAL,
+        )
+    except ImportError as error:
+        extra = " Install headsmith[accelerate] to spread it over several GPUs." if spread else ""
+        raise HeadsmithError(f"{name} needs a library: {_first_line(error)}{extra}") from error
+    except pickle.UnpicklingError as error:
+        raise HeadsmithError(
+            f"The weights file of {name} is damaged, or holds pickled code, which headsmith never "
+            "runs. Save the model again as safetensors."
+        ) from error
+    except (SafetensorError, OSError, RuntimeError, EOFError, ValueError) as error:
+        raise HeadsmithError(
+            f"The weights of {name} cannot be read, and may be truncated ({_first_line(error)}). "
+            f"Delete them from {folder}, then download or save them again."
+        ) from error
+    network, report = loaded
+    _require_whole(name, report)
+    return network if spread else network.to(device)
+
+
+def _require_whole(name: str, report: dict[str, Any]) -> None:
+    """transformers would draw these at random, or drop them, and only warn."""
+    # Other extra keys are harmless: old mask buffers, a value head.
+    extra = [key for key in report["unexpected_keys"] if re.search(r"\.\d+\..*\.weight$", key)]
+    for fault, keys in (
+        ("are missing", report["missing_keys"]),
+        ("are of layers that config.json has no place for", extra),
+        (
+            "have another shape than config.json gives",
+            [key[0] for key in report["mismatched_keys"]],
+        ),
+    ):
+        if keys:
+            raise HeadsmithError(
+                f"{len(keys)} of the weights of {name} {fault}, such as {min(keys)}. "
+                "Use a complete checkpoint of a causal language model."
+            )
+
+
+def read_tokenizer(folder: Path, name: str) -> Any:
+    if not hub.has_tokenizer(folder):
+        return None  # AutoTokenizer would make up an empty one
+    try:
+        return AutoTokenizer.from_pretrained(folder, **_LOCAL)
+    except Exception as error:  # the tokenizers library raises plain Exception
+        raise HeadsmithError(
+            f"The tokenizer of {name} cannot be read ({_first_line(error)}). Repair its files, "
+            "or load it yourself in Python and pass tokenizer=."
+        ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

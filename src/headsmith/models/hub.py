@@ -1,0 +1,158 @@
+"""Turn a model's name into a local folder, going to the Hub only for what is not there yet."""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import huggingface_hub as hub
+from huggingface_hub import errors
+
+from headsmith.errors import HeadsmithError
+from headsmith.progress import announce
+
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt")
+_SMALL_FILES = (
+    "config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "merges.txt",
+    *TOKENIZER_FILES,
+)
+_PATIENCE = 20  # seconds to wait for the Hub's first answer
+
+
+class NoWeights(HeadsmithError):
+    """The folder or revision exists, but holds no weights."""
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The files that hold the weights, whether or not every shard is there."""
+    for name in WEIGHT_FILES:
+        if (path := folder / name).is_file():
+            if path.suffix != ".json":
+                return [path]
+            try:
+                shards = json.loads(path.read_bytes())["weight_map"].values()
+            except (ValueError, KeyError) as error:
+                raise HeadsmithError(f"{path} is damaged. Download or save it again.") from error
+            return [folder / shard for shard in sorted(set(shards))]
+    return []
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in TOKENIZER_FILES)
+
+
+def resolve(name: str, revision: str | None) -> tuple[Path, str | None]:
+    """The model's folder, and its commit if it came from the Hub."""
+    if (folder := Path(name).expanduser()).is_dir() and name:
+        if revision is not None:
+            raise HeadsmithError(
+                f"{name} is a local folder, which has no revisions. Drop --revision."
+            )
+        return folder, None
+    if folder.is_file():
+        raise HeadsmithError(f"{name} is a file. Give the folder that holds config.json.")
+    with explained(name, revision):
+        folder = cached(name, revision) or download(name, revision)
+    return folder, folder.name
+
+
+def cached_folder(name: str, revision: str | None) -> Path | None:
+    config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def cached(name: str, revision: str | None) -> Path | None:
+    if (folder := cached_folder(name, revision)) is None:
+        return None
+    weights = weight_files(folder)
+    # The cache also remembers files that a repository does not have.
+    settled = has_tokenizer(folder) or all(
+        hub.try_to_load_from_cache(name, file, revision=revision) for file in TOKENIZER_FILES
+    )
+    return folder if settled and weights and all(path.is_file() for path in weights) else None
+
+
+def download(name: str, revision: str | None, cache: Path | None = None) -> Path:
+    announce(f"Downloading {name}")
+    info = hub.HfApi().model_info(name, revision=revision, timeout=_PATIENCE)
+    files = {sibling.rfilename for sibling in info.siblings or []}
+    weights = _weight_patterns(files)
+    if weights is None or "config.json" not in files:
+        where = name if revision is None else f"Revision {revision!r} of {name}"
+        raise NoWeights(
+            f"{where} has no transformers checkpoint. Choose another model or revision."
+        )
+    if files.isdisjoint(TOKENIZER_FILES):
+        for file in TOKENIZER_FILES:  # so that the cache knows, offline, that there is none
+            with suppress(errors.EntryNotFoundError):
+                hub.hf_hub_download(name, file, revision=revision, cache_dir=cache)
+    patterns = [*_SMALL_FILES, *weights]
+    return Path(
+        hub.snapshot_download(name, revision=revision, allow_patterns=patterns, cache_dir=cache)
+    )
+
+
+def _weight_patterns(files: Collection[str]) -> list[str] | None:
+    for name in WEIGHT_FILES:
+        if name in files:
+            stem, suffix = name.split(".")[:2]
+            return [name, f"{stem}*.{suffix}"] if name.endswith(".json") else [name]
+    return None
+
+
+@contextmanager
+def explained(name: str, revision: str | None = None) -> Iterator[None]:
+    """Say which of the Hub's refusals it was; transformers would flatten them all to OSError."""
+    try:
+        yield
+    except HeadsmithError:
+        raise
+    except errors.HFValidationError as error:
+        raise HeadsmithError(
+            f"There is no folder {name!r}, and it is not a Hub id such as EleutherAI/pythia-70m."
+        ) from error
+    except errors.GatedRepoError as error:
+        raise HeadsmithError(
+            f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`."
+        ) from error
+    except errors.HfHubHTTPError as error:
+        raise HeadsmithError(_refusal(name, revision, error)) from error
+    except Exception as error:
+        # The Hub's client library, and so the class of its network errors, varies by version.
+        if not isinstance(error, OSError) and not type(error).__module__.startswith("http"):
+            raise
+        raise HeadsmithError(
+            f"{name} is not on this machine, and could not be downloaded from the Hub ({error}). "
+            "Check the connection and HF_HUB_OFFLINE, or give a local folder."
+        ) from error
+
+
+def _refusal(name: str, revision: str | None, error: errors.HfHubHTTPError) -> str:
+    status = error.response.status_code
+    missing = isinstance(error, errors.RepositoryNotFoundError)
+    if (
+        revision
+        and not missing
+        and (isinstance(error, errors.RevisionNotFoundError) or status == 404)
+    ):
+        return (
+            f"{name} has no revision {revision!r}. Check its branches on the Hub, or drop "
+            "--revision."
+        )
+    if missing or status in (401, 403, 404):
+        return (
+            f"There is no folder {name!r}, and the Hub has no such model open to you (HTTP "
+            f"{status}). "
+            "Check the spelling; for a private model, run `hf auth login`."
+        )
+    return f"The Hub failed to serve {name} (HTTP {status}). Try again later."

@@ -1,0 +1,76 @@
+"""Whether a lower precision gives the answer that float32 gives."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from headsmith.errors import HeadsmithError
+from headsmith.models.model import Model
+from headsmith.models.running import Plan
+
+_SEQUENCES, _RUN = 4, 24
+_SCORE_TOLERANCE = 0.02  # of attention
+_LOSS_TOLERANCE = 0.1  # nats
+
+
+@dataclass(frozen=True)
+class Sample:
+    scores: Tensor  # layer × head × (previous token, duplicate token, induction)
+    loss: float
+
+
+def _measure(model: Model) -> Sample:
+    pool = model.vocabulary.pool(_RUN)
+    run = min(_RUN, len(pool), ((model.context or 1024) - 1) // 2)
+    random = np.random.default_rng(0)
+    runs = [random.choice(pool, run, replace=False).tolist() for _ in range(_SEQUENCES)]
+    tokens = np.array([[model.vocabulary.start, *ids, *ids] for ids in runs])
+    scores = []
+
+    def watch(_: int, __: int, pattern: Tensor) -> None:
+        repeated = [pattern.diagonal(-back, 2, 3)[..., -run:] for back in (1, run, run - 1)]
+        scores.append(torch.stack([part.float().mean((0, 2)) for part in repeated], -1).cpu())
+
+    loss, _ = model.judge(tokens, slice(run + 1, 2 * run), Plan(watch=watch))
+    return Sample(torch.stack(scores), float(loss.mean()))
+
+
+def sample_in_float32(model: Model) -> Sample:
+    """Widen one module's weights at a time: all of them in float32 may not fit in memory."""
+
+    def widen(module: nn.Module, _: Any) -> None:
+        for weight in module.parameters(recurse=False):
+            stored[weight], weight.data = weight.data, weight.data.float()
+
+    def narrow(module: nn.Module, *_: Any) -> None:
+        for weight in module.parameters(recurse=False):
+            weight.data = stored.pop(weight)
+
+    stored: dict[Tensor, Tensor] = {}
+    for module in model.network.modules():
+        module.register_forward_pre_hook(widen)
+        module.register_forward_hook(narrow)
+    with model.at_work():
+        return _measure(model)
+
+
+def require_same_answer(model: Model, reference: Sample) -> None:
+    sample = _measure(model)
+    drift = (sample.scores - reference.scores).abs().nan_to_num(1.0).amax(-1)
+    layer, head = divmod(int(drift.argmax()), model.heads)
+    if not sample.scores.isfinite().all() or not np.isfinite(sample.loss):
+        change = "some numbers overflow to NaN"
+    elif drift.max() > _SCORE_TOLERANCE:
+        change = f"head {layer}.{head}'s scores move by {drift.max():.2f}"
+    elif abs(sample.loss - reference.loss) > _LOSS_TOLERANCE:
+        change = f"the loss moves from {reference.loss:.2f} to {sample.loss:.2f}"
+    else:
+        return
+    dtype = str(model.dtype).removeprefix("torch.")
+    raise HeadsmithError(
+        f"In {dtype}, {model.name} gives another answer than in float32: on a sample, {change}. "
+        "Use --dtype float32."
+    )

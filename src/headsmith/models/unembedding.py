@@ -1,0 +1,56 @@
+"""From final hidden states to logits, and to the loss without ever holding all the logits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_COLUMNS = 2048  # of the vocabulary at a time: the logits stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Unembedding:
+    weight: Tensor  # vocabulary × width
+    bias: Tensor | None
+    scale: float
+    cap: float | None
+
+    @classmethod
+    def of(cls, head: Any, config: Any) -> "Unembedding":
+        scale = (getattr(config, "logit_scale", 1) or 1) / getattr(config, "logits_scaling", 1)
+        cap = getattr(config, "final_logit_softcapping", None)
+        return cls(head.weight, getattr(head, "bias", None), scale, cap)
+
+    @cached_property
+    def mean_row(self) -> Tensor:
+        """Adding the same to every logit changes nothing, so this part of a row does no work."""
+        return self.weight.mean(0, dtype=torch.float32)
+
+    def logits(self, hidden: Tensor, columns: slice = slice(None)) -> Tensor:
+        bias = None if self.bias is None else self.bias[columns].float()
+        logits = F.linear(hidden.to(self.weight.device).float(), self.weight[columns].float(), bias)
+        if self.scale != 1:
+            logits = logits * self.scale
+        return logits if self.cap is None else self.cap * torch.tanh(logits / self.cap)
+
+    def judge(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Each target's loss in nats, and whether it beats every other token outright."""
+        flat, wanted = hidden.flatten(0, -2), targets.flatten().to(self.weight.device)
+        right = torch.zeros(len(flat), device=wanted.device)
+        best, totals = [], []
+        for start in range(0, len(self.weight), _COLUMNS):
+            logits = self.logits(flat, slice(start, start + _COLUMNS))
+            rows = torch.nonzero((wanted >= start) & (wanted < start + _COLUMNS))[:, 0]
+            cells = (rows, wanted[rows] - start)
+            right[rows] = logits[cells]
+            logits[cells] = torch.finfo(logits.dtype).min
+            top = logits.detach().amax(-1, keepdim=True)
+            best.append(top)
+            # The floor keeps exp() clear of denormal numbers, on which processors crawl.
+            totals.append(top + logits.sub_(top).clamp_(min=-60).exp_().sum(-1, keepdim=True).log())
+        loss = F.softplus(torch.cat(totals, -1).logsumexp(-1) - right)
+        wins = right.detach() > torch.cat(best, -1).amax(-1)
+        return loss.view(targets.shape), wins.view(targets.shape)

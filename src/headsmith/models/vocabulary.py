@@ -1,0 +1,109 @@
+"""A model's tokens: the start token, which ones are fit for probes, and how each one reads."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from headsmith.errors import HeadsmithError
+
+_POOL = 512
+_WORD_STARTS = ("Ġ", "▁")  # a leading space, in byte-level and in SentencePiece vocabularies
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any, config: Any, size: int) -> None:
+        self.tokenizer, self.size = tokenizer, size
+        stated = [
+            getattr(source, f"{role}_token_id", None)
+            for role in ("bos", "eos", "pad")
+            for source in (tokenizer, config)
+        ]
+        flat = [i for entry in stated for i in (entry if isinstance(entry, list) else [entry])]
+        special = [i for i in (*self._prefix(), *flat) if i is not None and 0 <= i < size]
+        self.start: int = special[0] if special else 0
+        self._reserved = {self.start, *special}
+        if tokenizer is not None:
+            added = tokenizer.added_tokens_decoder
+            self._reserved |= {*tokenizer.all_special_ids, *(i for i in added if added[i].special)}
+
+    def _prefix(self) -> list[int]:
+        """What the tokenizer itself puts before a text."""
+        if self.tokenizer is None:
+            return []
+        word = self.tokenizer.decode([min(self.size, len(self.tokenizer)) // 2])
+        marked = self.tokenizer(word, return_special_tokens_mask=True)
+        return list(marked["input_ids"][:1]) if marked["special_tokens_mask"][:1] == [1] else []
+
+    @cached_property
+    def _tiers(self) -> list[list[int]]:
+        """Ordinary ids in order of preference. Rare or broken tokens can wreck a real model."""
+        if self.tokenizer is None:
+            ids = [i for i in range(self.size) if i not in self._reserved]
+            return [ids[len(ids) // 50 :], ids] if len(ids) > 8 * _POOL else [ids]
+        known: dict[str, int] = self.tokenizer.get_vocab()
+        ordinary = sorted(
+            (i, text) for text, i in known.items() if i < self.size and i not in self._reserved
+        )
+        starts = [(i, t) for i, t in ordinary if t.startswith(_WORD_STARTS) and t[1:].isalpha()]
+        # Low ids are common. Lower-case words are safe: on capitalised ones Pythia's loss can pass
+        # 50.
+        lower = [(i, t) for i, t in starts if len(t) > 3 and t[1:].isascii() and t[1:].islower()]
+        # A piece that can also open a sentence is most often a whole word.
+        words = [i for i, text in lower if text[0] + text[1:].capitalize() in known]
+        readable = [(i, text) for i, text in ordinary if text.isascii() and text.isprintable()]
+        return [words, *([i for i, _ in tier] for tier in (lower, starts, readable, ordinary))]
+
+    def pool(self, needed: int) -> np.ndarray:
+        """The best tokens to draw from: at least `needed` if the model has that many."""
+        chosen: dict[int, None] = {}
+        for tier in self._tiers:
+            chosen.update(dict.fromkeys(tier))
+            if len(chosen) >= needed:
+                break
+        return np.array(list(chosen)[: max(needed, _POOL)], dtype=np.int64)
+
+    def encode(self, text: str | Sequence[int]) -> list[int]:
+        """Token ids with exactly one start token in front."""
+        if isinstance(text, str):
+            if self.tokenizer is None:
+                raise HeadsmithError(
+                    "This model has no tokenizer, so it cannot read text. "
+                    "From Python, pass tokenizer= or give a list of token ids."
+                )
+            ids = self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+        else:
+            ids = np.asarray(text).tolist()
+        for token in ids:
+            if not isinstance(token, int) or not 0 <= token < self.size:
+                raise HeadsmithError(
+                    f"{token!r} is not a token id of this model, whose ids run from 0 to "
+                    f"{self.size - 1}. Use the tokenizer that belongs to the model."
+                )
+        return list(ids) if ids[:1] == [self.start] else [self.start, *ids]
+
+    def labels(self, ids: Sequence[int]) -> list[str]:
+        """Each token as text. A piece of a character reads as that character and its place."""
+        if self.tokenizer is None:
+            return [f"#{i}" for i in ids]
+        labels = [self._label(i) for i in ids]
+        start = 0
+        while start < len(ids):
+            start += self._join_bytes(ids, labels, start) if "�" in labels[start] else 1
+        return labels
+
+    def _label(self, token: int) -> str:
+        text: str = self.tokenizer.decode([token], clean_up_tokenization_spaces=False)
+        piece = self.tokenizer.convert_ids_to_tokens(token) or ""
+        dropped_space = piece.startswith("▁") and not text.startswith((" ", "▁"))
+        return " " + text if dropped_space else text or piece or f"#{token}"
+
+    def _join_bytes(self, ids: Sequence[int], labels: list[str], start: int) -> int:
+        for count in range(2, min(8, len(ids) - start) + 1):
+            whole = self.tokenizer.decode(list(ids[start : start + count]))
+            if "�" not in whole:
+                labels[start : start + count] = [f"{whole}‹{n + 1}/{count}›" for n in range(count)]
+                return count
+        labels[start] = labels[start].replace("�", f"‹#{ids[start]}›", 1).replace("�", "")
+        return 1
