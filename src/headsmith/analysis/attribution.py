@@ -1,0 +1,40 @@
+"""Gradients that guess each head's effect at once. They choose what to test, and no more."""
+
+from collections.abc import Collection
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from headsmith.analysis.lab import Lab
+from headsmith.heads import Head
+from headsmith.models.model import to_numpy
+from headsmith.models.running import Plan
+from headsmith.progress import tracked
+
+# One gradient at the intact model ranks heads badly, since the loss is flat where copying works.
+_STOPS = (1 / 6, 1 / 2, 5 / 6)
+_SEQUENCES = 3  # at each stop
+
+
+def guessed_effects(lab: Lab, spared: Collection[Head] = ()) -> np.ndarray:
+    """layer × head: the rise in loss, from gradients on the way from intact to all removed."""
+    model, probes = lab.model, lab.probes
+    moves = torch.ones(model.layers, model.heads)
+    for head in spared:
+        moves[head] = 0
+    total = torch.zeros_like(moves)
+    count = min(_SEQUENCES, model.batch_size(probes.positions))
+    for turn, stop in enumerate(tracked(_STOPS, "Choosing heads to test")):
+        tokens = probes.tokens.take(range(turn * count, (turn + 1) * count), axis=0, mode="wrap")
+        removal = (stop * moves).requires_grad_()
+
+        def fade(layer: int, z: Tensor, _: Tensor, removal: Tensor = removal) -> Tensor:
+            return torch.lerp(z, lab.means.z[layer], removal[layer, :, None])
+
+        with torch.enable_grad():
+            edits = {layer: partial(fade, layer) for layer in range(model.layers)}
+            loss, _ = model.judge(tokens, probes.scored, Plan(edits))
+            total += torch.autograd.grad(loss.mean(), removal)[0]
+    return np.nan_to_num(to_numpy(total)) / len(_STOPS)

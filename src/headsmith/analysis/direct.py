@@ -1,0 +1,47 @@
+"""What heads add to the right logit directly, with no later head or MLP in between."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from headsmith.analysis.lab import Lab
+from headsmith.models.model import to_numpy
+from headsmith.models.paths import Paths
+
+
+class Readout:
+    """Reads a change in z as a change in the right logit, less the mean logit.
+
+    The final norm keeps the scale that it had, as is usual in direct logit attribution.
+    """
+
+    def __init__(self, paths: Paths, targets: np.ndarray, positions: slice) -> None:
+        model = paths.model
+        self.paths, self.positions = paths, positions
+        weight = model.unembedding.weight
+        rows = weight[targets].float() - model.unembedding.mean_row
+        self.directions = paths.logit_directions(rows.to(model.device), self._at_positions)
+
+    def _at_positions(self, scale: Tensor) -> Tensor:
+        return scale[:, self.positions]
+
+    def of_layer(self, layer: int) -> Tensor:
+        """sequence × position × head × d_head"""
+        paths = self.paths
+        directions = paths.pull_back(self.directions, paths.model.layers, layer, self._at_positions)
+        return torch.einsum("spw,hdw->sphd", directions, paths.attention(layer).W_O)
+
+    def effects(self, layer: int, mean: Tensor) -> Tensor:
+        """sequence × position × head: the logit lost when a head outputs its mean."""
+        z = self.paths.recording.z[layer][:, self.positions]
+        return ((z - mean) * self.of_layer(layer)).sum(-1)
+
+
+def direct_effects(lab: Lab) -> np.ndarray:
+    """sequence × layer × head"""
+    parts = []
+    for probes, paths in lab.paths():
+        readout = Readout(paths, probes.targets, probes.scored)
+        layers = [readout.effects(layer, mean).mean(1) for layer, mean in lab.means.z.items()]
+        parts.append(to_numpy(torch.stack(layers, 1)))
+    return np.concatenate(parts)

@@ -1,0 +1,61 @@
+"""Changes to heads' outputs, and the edits to z that carry them out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from headsmith.heads import Head, by_layer
+from headsmith.models.paths import Paths
+from headsmith.models.running import Edit
+from headsmith.probes.repeats import Probes, Role
+
+
+@dataclass(frozen=True)
+class Change:
+    removed: frozenset[Head] = frozenset()
+    hand_built: frozenset[tuple[Head, Role]] = frozenset()  # heads given the ideal pattern
+
+    def first_difference(self, other: "Change") -> int | None:
+        """The first layer in which a run with this change departs from one with the other."""
+        heads = [*self.removed ^ other.removed, *(h for h, _ in self.hand_built ^ other.hand_built)]
+        return min((head.layer for head in heads), default=None)
+
+
+INTACT = Change()
+
+
+def without(heads: Iterable[Head]) -> Change:
+    return Change(frozenset(heads))
+
+
+def removals(heads: Iterable[Head], stand_ins: dict[int, Tensor]) -> dict[int, Edit]:
+    """A layer's stand-in is head × d_head, or that for each sequence and position."""
+
+    def remove(layer: int, numbers: list[int], z: Tensor, _: Tensor) -> Tensor:
+        z = z.clone()
+        z[:, :, numbers] = stand_ins[layer][..., numbers, :]
+        return z
+
+    return {layer: partial(remove, layer, numbers) for layer, numbers in by_layer(heads).items()}
+
+
+def ideal_patterns(
+    roles: Iterable[tuple[Head, Role]], probes: Probes, paths: Paths
+) -> dict[int, Edit]:
+    """Each head takes its own value from the expected key, or from the start token if none."""
+    roles = sorted(roles)
+
+    def attend(layer: int, z: Tensor, stream: Tensor) -> Tensor:
+        attention, z = paths.attention(layer), z.clone()
+        normed = attention.normed(stream)
+        for head, role in roles:
+            if head.layer == layer:
+                values = attention.project("value", normed, [head.number])[:, 0]
+                keys = paths.model.tensor(probes.keys(role))
+                z[:, :, head.number] = torch.take_along_dim(values, keys[..., None], dim=1)
+        return z
+
+    return {head.layer: partial(attend, head.layer) for head, _ in roles}

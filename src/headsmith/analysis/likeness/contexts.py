@@ -1,0 +1,97 @@
+"""The residual stream over random contexts, split into what token, predecessor and place add."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from headsmith.models.attention import Attention
+from headsmith.models.model import Model
+from headsmith.models.paths import Paths
+from headsmith.progress import tracked
+
+TOKENS = 512
+_POSITIONS = 129
+_TURNS = 8  # how often each token comes
+_LEAST_SEQUENCES = 32
+_RIDGE = 1e-3  # the three factors share a constant, so plain least squares has no one solution
+FACTORS = ("what_i_am", "before_me", "where_i_am")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """x ≈ mean + what_i_am[token] + before_me[previous token] + where_i_am[position]"""
+
+    mean: Tensor
+    parts: dict[str, Tensor]  # each sums to zero over its rows
+
+
+class Contexts:
+    def __init__(self, paths: Paths, seed: int, stop: int, whole: Collection[int]) -> None:
+        """Token means are kept for the streams up to layer `stop`, and all of those in `whole`."""
+        model = self.model = paths.model
+        self.ids = model.vocabulary.pool(TOKENS)[:TOKENS]
+        self.order = self._draw(model, len(self.ids), seed)  # sequence × position, from position 1
+        tokens = np.pad(
+            self.ids[self.order], ((0, 0), (1, 0)), constant_values=model.vocabulary.start
+        )
+        sums = torch.zeros(min(stop + 1, model.layers), len(self.ids), model.width)
+        streams: dict[int, list[Tensor]] = {layer: [] for layer in whole}
+        size = model.batch_size(tokens.shape[1])
+        for start in tracked(range(0, len(tokens), size), "Reading the weights on random contexts"):
+            self._recording = model.record(tokens[start : start + size], stop)
+            index = model.tensor(self.order[start : start + size]).flatten()
+            for layer, total in enumerate(sums):
+                standard = paths.attention(layer).standardised(self._recording.stream[layer])
+                total.index_add_(0, index, standard[:, 1:].flatten(0, 1))
+            for layer, parts in streams.items():
+                parts.append(self._recording.stream[layer])
+        self.streams = {layer: torch.cat(parts) for layer, parts in streams.items()}
+        self.token_means = sums / model.tensor(np.bincount(self.order.ravel()))[:, None]
+
+    @staticmethod
+    def _draw(model: Model, tokens: int, seed: int) -> np.ndarray:
+        """Shuffles laid end to end, so that tokens come equally often and seldom repeat."""
+        length = min(_POSITIONS, model.context or _POSITIONS) - 1
+        count = max(_TURNS * tokens, _LEAST_SEQUENCES * (_POSITIONS - 1)) // length
+        random = np.random.default_rng([seed, tokens])
+        shuffles = [random.permutation(tokens) for _ in range(count * length // tokens + 1)]
+        return np.concatenate(shuffles)[: count * length].reshape(count, length)
+
+    def attention(self, layer: int) -> Attention:
+        """With the mask and rotation for these contexts' length."""
+        return Attention(self.model, layer, self._recording)
+
+    def classes(self, rows: slice) -> dict[str, Tensor]:
+        """Each sample's row in each factor; -1 where the predecessor is the start token."""
+        order = self.order[rows]
+        before = np.pad(order[:, :-1], ((0, 0), (1, 0)), constant_values=-1)
+        places = np.broadcast_to(np.arange(order.shape[1]), order.shape)
+        columns = (self.model.tensor(column.flatten()) for column in (order, before, places))
+        return dict(zip(FACTORS, columns, strict=True))
+
+    def fit(self, values: Tensor, rows: slice = slice(None)) -> Fit:
+        """Least squares on `values`: sequence × position (from 1) × feature."""
+        sizes = [len(self.ids), len(self.ids), self.order.shape[1]]
+        total = sum(sizes)
+        starts = np.cumsum([0, *sizes[:-1]]).tolist()
+        columns = [  # the start token's samples go to a spare column, which is dropped
+            torch.where(index < 0, total, index + start)
+            for index, start in zip(self.classes(rows).values(), starts, strict=True)
+        ]
+        flat = values[rows].flatten(0, 1)
+        mean = flat.mean(0)
+        gram, moments = torch.zeros(total + 1, total + 1), torch.zeros(total + 1, flat.shape[1])
+        for column in columns:
+            moments.index_add_(0, column, flat - mean)
+            for other in columns:
+                gram.index_put_((column, other), torch.ones(len(flat)), accumulate=True)
+        gram = gram[:total, :total] + _RIDGE * torch.eye(total)
+        solved = (
+            torch.linalg.solve(gram.cpu().double(), moments[:total].cpu().double()).float().to(mean)
+        )
+        parts = dict(zip(FACTORS, solved.split(sizes), strict=True))
+        offset = sum(part.mean(0) for part in parts.values())
+        return Fit(mean + offset, {name: part - part.mean(0) for name, part in parts.items()})

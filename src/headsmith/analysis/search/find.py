@@ -1,0 +1,250 @@
+"""Scan, choose the members, confirm them, trace their wiring, prove them, compare the weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from headsmith.analysis import wiring
+from headsmith.analysis.attribution import guessed_effects
+from headsmith.analysis.direct import direct_effects
+from headsmith.analysis.interventions import without
+from headsmith.analysis.lab import Lab
+from headsmith.analysis.likeness.compare import Subjects, compare, stand_ins
+from headsmith.analysis.patterns import example
+from headsmith.analysis.scan import copying, out_of_reach, scored
+from headsmith.analysis.search import members, others, rules, verdict
+from headsmith.analysis.search.proof import Groups, prove
+from headsmith.analysis.search.trial import Trial
+from headsmith.analysis.statistics import estimate
+from headsmith.heads import Head, names_of
+from headsmith.models.checks import check_weights
+from headsmith.models.model import Model
+from headsmith.probes.repeats import Recipe
+from headsmith.results.base import ProbeRecord
+from headsmith.results.circuit import Circuit, Edge, Evidence, HeadRole, Input, Proof, Verdict
+from headsmith.results.find import Finding
+
+_EXAMPLE_LENGTH = 10
+
+
+@dataclass
+class Search:
+    """The state of one search. Heads that the user named are tested, but never dropped."""
+
+    lab: Lab
+    recipe: Recipe
+    named: frozenset[Head]
+    previous: list[Head]
+    induction: list[Head]
+    dossier: members.Dossier = field(default_factory=dict)
+    shares: wiring.Shares = field(default_factory=dict)
+    pairs: dict[tuple[Head, Head], wiring.Feed] = field(default_factory=dict)
+    edges: list[Edge] = field(default_factory=list)
+    fed: float | None = None
+    proof: Proof | None = None
+    confirmation: ProbeRecord | None = None
+
+    def run(self) -> Circuit:
+        lab = self.lab
+        direct = direct_effects(lab)
+        for head in lab.heads:
+            self.dossier[head] = Evidence(
+                direct_effect=estimate(direct[:, head.layer, head.number])
+            )
+        copies, trial = verdict.copies(lab), None
+        if copies:
+            self._choose()
+        if copies or self.named:
+            trial = Trial(lab, self.recipe, copies)
+            self._confirm(trial)
+            self._test(trial)
+            self.confirmation = trial.describe()
+        others.assign_roles(lab, self.dossier)
+        answer = self._judge(trial) if trial and copies else verdict.without_copying(lab)
+        return self._circuit(*answer)
+
+    def _choose(self) -> None:
+        lab, dossier = self.lab, self.dossier
+        candidates = self.induction or [
+            head for head in members.induction_candidates(lab, dossier) if head not in self.named
+        ]
+        guesses = guessed_effects(lab, candidates) / (lab.floor.loss - lab.intact.loss).mean()
+        for head in lab.heads:
+            dossier[head].guess = float(guesses[head])
+        chosen = members.choose_induction(lab, candidates, dossier)
+        self.induction = [*chosen, *(head for head in self.induction if head not in chosen)]
+        self.previous = self.previous or members.choose_previous(lab, self.induction, dossier)
+
+    def _standing(self, heads: Sequence[Head]) -> list[Head]:
+        return [head for head in heads if self.dossier[head].confirmed or head in self.named]
+
+    def _confirm(self, trial: Trial) -> None:
+        members.confirm_induction(trial, self.induction, self.dossier)
+        self.induction = self._standing(self.induction)
+        while self.previous and self.induction:
+            self.pairs, lost = wiring.feeds(trial.lab, self.previous, self.induction)
+            for head in self.previous:
+                feed = members.feed_of(head, self.pairs, self.induction, self.dossier)
+                self.dossier[head].confirmed = feed >= rules.EDGE
+            if self._standing(self.previous) == self.previous:
+                self.fed = members.weighted(lost, self.dossier)
+                return
+            self.previous, self.pairs = self._standing(self.previous), {}
+        self.previous = self._standing(self.previous)
+
+    def _test(self, trial: Trial) -> None:
+        groups: Groups = {"induction": self.induction, "previous_token": self.previous}
+        for head in self.induction:
+            self.dossier[head].role = "induction"
+        for head in self.previous:
+            self.dossier[head].role = "previous_token"
+        if self.induction:
+            self._trace_edges(trial.lab)
+        if groups := {role: heads for role, heads in groups.items() if heads}:
+            self.proof = prove(trial, groups, self.dossier)
+        if trial.copies:
+            others.screen(self.lab, trial, {*self.induction, *self.previous}, self.dossier)
+
+    def _judge(self, trial: Trial) -> tuple[Verdict, str]:
+        notable = self._notable()
+        for head, gaze in others.gazes(trial.lab, notable).items():
+            self.dossier[head].gaze = gaze
+        indirect = False
+        if self.fed is None and (heads := members.previous_candidates(self.lab, self.induction)):
+            (effect,) = trial.effects([without(heads)], "Removing previous-token heads")
+            indirect = others.damage(effect) >= rules.CARRIES
+        seen = verdict.what_was_seen(sorted(notable[:6]), self.dossier)
+        outcome, reason = verdict.with_copying(self.proof, self.fed, indirect, seen)
+        if outcome == "other" and self.named:  # a wrong guess says nothing of the model's route
+            return "inconclusive", f"The named heads are not a working circuit. {reason}"
+        if outcome == "other" and out_of_reach(self.lab):
+            return outcome, f"{reason} Layers with a short sliding window could not take part."
+        return outcome, reason
+
+    def _notable(self) -> list[Head]:
+        """Supporting heads, and any head that adds much to the right logit."""
+        direct = {head: evidence.direct_effect.value for head, evidence in self.dossier.items()}
+        total = sum(max(effect, 0) for effect in direct.values())
+        loud = [head for head in direct if direct[head] > 0.1 * total]
+        return list(dict.fromkeys([*self.with_role("supporting"), *loud]))
+
+    def with_role(self, role: HeadRole) -> list[Head]:
+        def weight(head: Head) -> float:
+            evidence = self.dossier[head]
+            if role == "supporting":
+                return others.damage(evidence.alone)
+            return abs(evidence.direct_effect.value)
+
+        heads = [head for head, evidence in self.dossier.items() if evidence.role == role]
+        return sorted(heads, key=weight, reverse=True)
+
+    def _trace_edges(self, lab: Lab) -> None:
+        least: dict[Input, float] = {
+            "key": rules.EDGE,
+            "query": rules.SIDE_EDGE,
+            "value": rules.SIDE_EDGE,
+        }
+        self.shares, self.edges = wiring.edges_into(lab, self.induction, least, "induction")
+        listed = {(edge.source, edge.target): edge for edge in self.edges if edge.input == "key"}
+        for (source, target), feed in self.pairs.items():
+            edge = listed.get((str(source), str(target)))
+            if edge is None and feed.best >= rules.EDGE:  # it matters once its backups are gone
+                edge = wiring.edge_of(
+                    str(source), target, "key", self.shares[target]["key"][str(source)]
+                )
+                self.edges.append(edge)
+            if edge:
+                edge.effect_without_backups = feed.without_backups
+
+    def _circuit(self, outcome: Verdict, reason: str) -> Circuit:
+        return Circuit(
+            verdict=outcome,
+            reason=reason,
+            previous_token_heads=names_of(self.previous),
+            induction_heads=names_of(self.induction),
+            edges=self.edges,
+            named=names_of(sorted(self.named)),
+            suppressing_heads=names_of(self.with_role("suppressing")),
+            supporting_heads=names_of(self.with_role("supporting")),
+            minor_heads=names_of(self.with_role("minor")),
+            look_alike_heads=names_of(self.with_role("look_alike")),
+            fed=self.fed,
+        )
+
+    def subjects(self) -> Subjects:
+        """The heads whose weights are compared with the hand-built ones."""
+        wired = [
+            pair
+            for pair, feed in self.pairs.items()
+            if feed.best >= rules.EDGE or {*pair} <= self.named
+        ]
+        if wired:
+            return Subjects(self.previous, self.induction, wired)
+        return stand_ins(self.lab, self.previous, self.induction)
+
+    def paths(self) -> dict[str, dict[Input, dict[str, float]]]:
+        return {
+            str(head): {
+                kind: {s: share.value for s, share in row.items()} for kind, row in inputs.items()
+            }
+            for head, inputs in self.shares.items()
+        }
+
+    def untested(self) -> list[Head]:
+        return [
+            head
+            for head, evidence in self.dossier.items()
+            if not (evidence.screened or evidence.restores or evidence.confirmed is not None)
+        ]
+
+    def limits(self) -> list[str]:
+        if self.confirmation is None:
+            return ["No head was removed, since there is no copying to take away."]
+        limits = [
+            "Edges are direct paths into the induction heads. Paths through other heads or MLPs "
+            "were not followed, and no MLP was removed.",
+            "Supporting heads were removed one at a time, so ones that back each other up "
+            "can be missed.",
+        ]
+        if untested := self.untested():
+            limits.append(
+                f"{len(untested)} of {len(self.dossier)} heads were never removed alone; "
+                "`ablate --each` measures every one."
+            )
+        return limits
+
+
+def search(
+    model: Model, recipe: Recipe, previous: Sequence[Head], induction: Sequence[Head]
+) -> Search:
+    check_weights(model)
+    named = frozenset({*previous, *induction})
+    return Search(Lab(model, recipe.draw()), recipe, named, list(previous), list(induction))
+
+
+def find(
+    model: Model, recipe: Recipe, previous: Sequence[Head], induction: Sequence[Head]
+) -> Finding:
+    state = search(model, recipe, previous, induction)
+    circuit = state.run()
+    subjects = state.subjects()
+    likeness, matrices = compare(state.lab, recipe.seed, subjects)
+    shown = {*subjects.previous, *subjects.induction}
+    shown |= {head for head, evidence in state.dossier.items() if evidence.role != "none"}
+    short = replace(
+        recipe, length=min(recipe.length, _EXAMPLE_LENGTH), fillers=min(recipe.fillers, 3)
+    )
+    finding = Finding(
+        **scored(state.lab, recipe),
+        circuit=circuit,
+        no_repeat=copying(state.lab.floor),
+        confirmation=state.confirmation,
+        evidence={str(head): evidence for head, evidence in state.dossier.items()},
+        proof=state.proof,
+        paths=state.paths(),
+        not_tested=names_of(state.untested()),
+        limits=state.limits(),
+        likeness=likeness,
+        example=example(model, short.draw(count=1).tokens[0].tolist(), sorted(shown)),
+    )
+    finding._matrices = matrices
+    return finding

@@ -1,0 +1,125 @@
+"""Necessity against controls, smear, and sufficiency."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+import numpy as np
+
+from headsmith.analysis.interventions import Change, without
+from headsmith.analysis.search import rules
+from headsmith.analysis.search.members import Dossier
+from headsmith.analysis.search.trial import Trial
+from headsmith.heads import Head, names_of
+from headsmith.probes.repeats import Role
+from headsmith.results.ablation import Effect
+from headsmith.results.circuit import Control, Necessity, Proof, Sufficiency
+
+Groups = dict[Role, list[Head]]
+
+
+def prove(trial: Trial, groups: Groups, dossier: Dossier) -> Proof:
+    members = {head for heads in groups.values() for head in heads}
+    outsiders = [head for head in trial.lab.heads if head not in members]
+    random = np.random.default_rng(trial.recipe.seed)
+    controls = {role: control_sets(heads, outsiders, random) for role, heads in groups.items()}
+    curves = [[without(heads[: n + 1]) for n in range(len(heads))] for heads in groups.values()]
+    (all_members,), *smears = trial.precise([[without(members)], *curves], "Removing members")
+    singles = [[without(heads)] for sets in controls.values() for heads in sets]
+    effects = iter(trial.precise(singles, "Removing controls", start=rules.FEW))
+    necessity = {
+        str(role): _necessity(heads, smear, {drawn: next(effects)[0] for drawn in controls[role]})
+        for (role, heads), smear in zip(groups.items(), smears, strict=True)
+    }
+    return Proof(
+        necessity=necessity,
+        all_members=all_members,
+        unexplained=_kept(all_members),
+        sufficiency=_sufficiency(trial, groups, outsiders, dossier),
+    )
+
+
+def control_sets(
+    group: Sequence[Head], outsiders: Sequence[Head], random: np.random.Generator
+) -> list[frozenset[Head]]:
+    """Distinct sets as large as the group, from its layers, or the nearest that have enough."""
+    found: dict[frozenset[Head], None] = {}
+    for reach in range(max((head.layer for head in (*group, *outsiders)), default=0) + 1):
+        for _ in range(20 * rules.CONTROLS):
+            if drawn := _draw_control(group, outsiders, reach, random):
+                found[drawn] = None
+            if len(found) == rules.CONTROLS:
+                return list(found)
+    return list(found)
+
+
+def _draw_control(
+    group: Sequence[Head], outsiders: Sequence[Head], reach: int, random: np.random.Generator
+) -> frozenset[Head]:
+    free = [outsiders[i] for i in random.permutation(len(outsiders))]
+    drawn = set()
+    for member in group[: len(free)]:
+        nearest = min(free, key=lambda head: max(abs(head.layer - member.layer), reach))
+        free.remove(nearest)
+        drawn.add(nearest)
+    return frozenset(drawn)
+
+
+def _necessity(
+    heads: Sequence[Head], smear: list[Effect], controls: dict[frozenset[Head], Effect]
+) -> Necessity:
+    damages = [effect.damage.value for effect in controls.values() if effect.damage]
+    curve = [effect.damage.value for effect in smear if effect.damage]
+    layers = sorted(head.layer for head in heads)
+    enough = [n + 1 for n, value in enumerate(curve) if value >= rules.MOST * curve[-1] > 0]
+    return Necessity(
+        heads=names_of(heads),
+        effect=smear[-1],
+        controls=[
+            Control(
+                heads=names_of(sorted(drawn)),
+                same_layers=sorted(head.layer for head in drawn) == layers,
+                effect=effect,
+            )
+            for drawn, effect in controls.items()
+        ],
+        control_median=float(np.median(damages)) if damages else None,
+        control_max=max(damages, default=None),
+        smear=smear,
+        carriers=min(enough, default=None),
+    )
+
+
+def _kept(effect: Effect) -> float | None:
+    return 1 - effect.damage.value if effect.damage else None
+
+
+def _sufficiency(
+    trial: Trial, groups: Groups, outsiders: Sequence[Head], dossier: Dossier
+) -> Sufficiency:
+    first = min(head.layer for head in groups.get("induction") or groups["previous_token"])
+
+    def promise(head: Head) -> float:
+        """Early heads prepare the stream for all the rest, so a guess of either sign counts."""
+        guess = dossier[head].guess or 0
+        return abs(guess) if head.layer < first else guess
+
+    ranked = sorted(outsiders, key=promise, reverse=True)
+
+    def with_back(count: int) -> Effect:
+        return trial.effects([without(ranked[count:])], "Keeping only the members")[0]
+
+    def enough(count: int) -> bool:
+        return (_kept(with_back(count)) or 0) >= rules.MOST
+
+    # Bisection ends on a count that was tried and worked; with every head back, all is kept.
+    count = None
+    if trial.copies:
+        count = 0 if enough(0) else bisect_left(range(len(ranked)), True, lo=1, key=enough)
+    roles = frozenset((head, role) for role, heads in groups.items() for head in heads)
+    return Sufficiency(
+        members_only=with_back(0),
+        kept=_kept(with_back(0)),
+        returned=None if count is None else names_of(ranked[:count]),
+        kept_with_returned=None if count is None else _kept(with_back(count)),
+        hand_built_patterns=trial.effects([Change(hand_built=roles)], "Trying ideal patterns")[0],
+    )

@@ -1,0 +1,43 @@
+"""Means over sequences with 95% intervals."""
+
+import math
+
+import numpy as np
+
+from headsmith.results.base import Estimate
+
+_Z = 1.959964
+
+
+def t_quantile(freedom: int) -> float:
+    """Student's t at 97.5%: closed forms, then Fisher's expansion (good to 0.2% from 3 on)."""
+    if freedom == 1:
+        return math.tan(0.475 * math.pi)
+    if freedom == 2:
+        return 0.95 / math.sqrt(2 * 0.975 * 0.025)
+    z = _Z
+    terms = (
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    )
+    return z + sum(term / freedom ** (power + 1) for power, term in enumerate(terms))
+
+
+def estimate(values: np.ndarray) -> Estimate:
+    count, mean = len(values), float(values.mean())
+    if count < 2:
+        return Estimate(value=mean, sequences=count)
+    half = t_quantile(count - 1) * float(values.std(ddof=1)) / math.sqrt(count)
+    return Estimate(value=mean, low=mean - half, high=mean + half, sequences=count)
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> Estimate:
+    """The ratio of two means over the same sequences, with its interval by the delta method."""
+    value = top.mean() / bottom.mean()
+    return estimate(value + (top - value * bottom) / bottom.mean())
+
+
+def clearly_positive(values: np.ndarray) -> bool:
+    return (estimate(values).low or 0) > 0

@@ -1,0 +1,217 @@
+"""Edges: replace one source by its mean in one input of one head, and see what that head loses.
+
+Every earlier head, MLP and the embedding is tried. No layer is run again: the head's own
+attention is recomputed from its weights, so it has a private key even where heads share one.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from headsmith.analysis.direct import Readout
+from headsmith.analysis.lab import Lab, Means
+from headsmith.analysis.statistics import estimate, ratio
+from headsmith.heads import Head, by_layer, parse_head
+from headsmith.models.model import to_numpy
+from headsmith.models.paths import ATTENTION, MLP, Paths
+from headsmith.probes.repeats import Probes, Role
+from headsmith.progress import announce
+from headsmith.results.base import Estimate
+from headsmith.results.circuit import Edge, Input
+
+Shares = dict[Head, dict[Input, dict[str, Estimate]]]  # head, input, source → the share lost
+
+
+@dataclass(frozen=True)
+class Source:
+    """One or more parts of the model, patched together."""
+
+    name: str
+    heads: frozenset[Head] = frozenset()
+    step: int | None = None  # of the embedding (-1) or an MLP
+    spare_start: bool = False  # leave position 0 out of the mean and of the patch
+
+    def changes(self, paths: Paths, means: Means) -> dict[int, Tensor]:
+        if self.step is not None:
+            write = paths.recording.stream[0] if self.step < 0 else paths.write(self.step)
+            if not self.spare_start:
+                return {self.step: means.writes[self.step] - write}
+            positions = write.shape[1]  # the start token's write is the same in every sequence
+            change = (positions * means.writes[self.step] - write[0, 0]) / (positions - 1) - write
+            change[:, 0] = 0
+            return {self.step: change}
+        return {
+            2 * layer + ATTENTION: paths.heads_change(layer, numbers, means.z[layer][numbers])
+            for layer, numbers in by_layer(self.heads).items()
+        }
+
+
+def _wide_sources(before: int) -> list[Source]:
+    return [
+        Source("embed", step=-1),
+        *(Source(f"mlp.{n}", step=2 * n + MLP) for n in range(before)),
+    ]
+
+
+class _Readers:
+    """The heads of one layer whose inputs are patched. Measures are sequence × head."""
+
+    def __init__(
+        self, paths: Paths, probes: Probes, layer: int, numbers: list[int], role: Role
+    ) -> None:
+        self.attention, self.numbers, self.rows = (
+            paths.attention(layer),
+            numbers,
+            probes.queries(role),
+        )
+        keys = paths.model.tensor(probes.keys(role)[:, self.rows])
+        self.expected = keys[:, None, :, None].expand(-1, len(numbers), -1, -1)
+        self.normed = self.attention.normed(paths.recording.stream[layer])
+        self.queries, self.keys = self._queries(self.normed), self._keys(self.normed)
+        score = self._score(self.queries, self.keys)
+        self.intact: dict[Input, Tensor] = {"query": score, "key": score}
+
+    def add_values(self, readout: Readout, mean: Tensor) -> None:
+        directions = readout.of_layer(self.attention.layer)[:, :, self.numbers].transpose(1, 2)
+        self.at_mean = (directions * mean[self.numbers, None]).sum((2, 3))
+        self.by_key = self._pattern(self.queries, self.keys).mT @ directions
+        self.intact["value"] = self.measure("value", self.normed)
+
+    def measure(self, kind: Input, normed: Tensor) -> Tensor:
+        """With this input alone read from `normed`: the score, or for a value the direct effect."""
+        if kind == "query":
+            return self._score(self._queries(normed), self.keys)
+        if kind == "key":
+            return self._score(self.queries, self._keys(normed))
+        values = self.attention.project("value", normed, self.numbers)
+        return (values * self.by_key).sum((2, 3)) - self.at_mean
+
+    def _queries(self, normed: Tensor) -> Tensor:
+        queries = self.attention.project("query", normed[:, self.rows], self.numbers)
+        return self.attention.rotate(queries, self.rows)
+
+    def _keys(self, normed: Tensor) -> Tensor:
+        return self.attention.rotate(self.attention.project("key", normed, self.numbers))
+
+    def _pattern(self, queries: Tensor, keys: Tensor) -> Tensor:
+        scores = self.attention.scores(queries, keys, self.numbers, self.rows)
+        return self.attention.softmax(scores, self.numbers)
+
+    def _score(self, queries: Tensor, keys: Tensor) -> Tensor:
+        return self._pattern(queries, keys).gather(-1, self.expected).sum((2, 3))
+
+
+def shares_lost(
+    lab: Lab,
+    targets: Iterable[Head],
+    sources: Sequence[Source],
+    inputs: Sequence[Input],
+    role: Role = "induction",
+) -> Shares:
+    """Of the head's `role` score for a query or key, and of its direct effect for a value."""
+    layers = by_layer(targets)
+    intact: dict[tuple[int, Input], list[Tensor]] = defaultdict(list)
+    patched: dict[tuple[int, Input, str], list[Tensor]] = defaultdict(list)
+    for batch, (probes, paths) in enumerate(lab.paths()):
+        readers = {n: _Readers(paths, probes, n, numbers, role) for n, numbers in layers.items()}
+        if "value" in inputs:
+            readout = Readout(paths, probes.targets, probes.scored)
+            for layer, reader in readers.items():
+                reader.add_values(readout, lab.means.z[layer])
+        for (layer, reader), kind in product(readers.items(), inputs):
+            intact[layer, kind].append(reader.intact[kind])
+        for done, source in enumerate(sources):
+            announce("Patching paths", batch * len(sources) + done, len(lab.rows) * len(sources))
+            changes = source.changes(paths, lab.means)
+            for layer, reader in readers.items():
+                if earlier := {step: x for step, x in changes.items() if step < 2 * layer}:
+                    normed = reader.attention.normed(paths.patched(earlier, layer))
+                    for kind in inputs:
+                        patched[layer, kind, source.name].append(reader.measure(kind, normed))
+    shares: Shares = {Head(n, k): {kind: {} for kind in inputs} for n in layers for k in layers[n]}
+    for (layer, kind, name), parts in patched.items():
+        before, after = (to_numpy(torch.cat(x)).T for x in (intact[layer, kind], parts))
+        for number, whole, left in zip(layers[layer], before, after, strict=True):
+            idle = abs(whole.mean()) < 1e-12  # nothing to take a share of
+            share = estimate(0 * whole) if idle else ratio(whole - left, whole)
+            shares[Head(layer, number)][kind][name] = share
+    return shares
+
+
+def edge_of(source: str, target: Head, kind: Input, share: Estimate) -> Edge:
+    return Edge(
+        source=source,
+        target=str(target),
+        input=kind,
+        effect=share.value,
+        effect_ci=share.half_width,
+    )
+
+
+def edges_into(
+    lab: Lab, targets: Sequence[Head], least: dict[Input, float], role: Role
+) -> tuple[Shares, list[Edge]]:
+    """Every source's effect on each target, and as edges those of at least `least`."""
+    inputs = list(least)
+    before = max(head.layer for head in targets)
+    heads = [Source(str(head), frozenset({head})) for head in lab.heads if head.layer < before]
+    shares = shares_lost(lab, targets, [*_wide_sources(before), *heads], inputs, role)
+    edges = [
+        edge_of(source, target, kind, share)
+        for target in targets
+        for kind in inputs
+        for source, share in sorted(shares[target][kind].items(), key=lambda item: -item[1].value)
+        if share.value >= least[kind]
+    ]
+    # Some MLPs write a vector hundreds of times the usual size at the start token. Their mean
+    # then swamps every other position, which looks like an edge and is none.
+    wired = {edge.source for edge in edges}
+    spared = [replace(s, spare_start=True) for s in _wide_sources(before) if s.name in wired]
+    again = shares_lost(lab, targets, spared, inputs, role)
+    for edge in edges:
+        if share := again[parse_head(edge.target)][edge.input].get(edge.source):
+            edge.effect_beyond_start = share.value
+    return shares, edges
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What one previous-token head gives to one induction head's key."""
+
+    alone: float
+    without_backups: float
+
+    @property
+    def best(self) -> float:
+        return max(self.alone, self.without_backups)
+
+
+def feeds(
+    lab: Lab, previous: Sequence[Head], induction: Sequence[Head]
+) -> tuple[dict[tuple[Head, Head], Feed], dict[Head, float]]:
+    """Each pair's feed, and each induction head's share lost with all of `previous` patched.
+
+    Heads that are each enough alone lose nothing one by one, so each is also put back alone.
+    """
+    group = frozenset(previous)
+    sets = {group, *(frozenset({head}) for head in group), *(group - {head} for head in group)}
+    names = {heads: str(sorted(heads)) for heads in sets}
+    shares = shares_lost(lab, induction, [Source(names[s], s) for s in sets if s], ["key"])
+
+    def lost(heads: frozenset[Head], target: Head) -> float:
+        share = shares[target]["key"].get(names[heads])
+        return share.value if share else 0.0
+
+    pairs = {
+        (source, target): Feed(
+            lost(frozenset({source}), target), lost(group, target) - lost(group - {source}, target)
+        )
+        for target in induction
+        for source in previous
+        if source.layer < target.layer
+    }
+    return pairs, {target: lost(group, target) for target in induction}
