@@ -1,0 +1,1 @@
+"""What `build`, `train` and `graft` compute. `models` writes the checkpoints."""

@@ -1,0 +1,1 @@
+"""The hand-built circuit, planted in a stock architecture with a known answer."""

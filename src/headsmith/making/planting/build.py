@@ -1,0 +1,57 @@
+"""Plant a circuit, check that it copies, and save it with the truth about it."""
+
+from pathlib import Path
+from typing import Any
+
+from headsmith.analysis.lab import Lab
+from headsmith.heads import names_of
+from headsmith.making.planting.blueprint import Draughtsman
+from headsmith.making.planting.design import Design
+from headsmith.making.planting.heads import Workshop
+from headsmith.models.assembling import assemble, save_checkpoint, word_tokenizer
+from headsmith.models.loading import open_model
+from headsmith.models.model import Model
+from headsmith.probes.repeats import Settings
+from headsmith.progress import tracked
+from headsmith.results.base import versions_of
+from headsmith.results.build import Build
+
+_LEAST_ACCURACY = 0.91  # at full noise: a little over 0.9, so that other probes reach that too
+_SEQUENCES = 48
+
+
+def build(design: Design, out: Path) -> Build:
+    shop = Workshop(design)
+    drawing, tokenizer = Draughtsman(shop), word_tokenizer(design.words)
+
+    def made(noise: float) -> tuple[Any, Model]:
+        network = assemble(drawing.blueprint(noise))
+        return network, open_model(network, tokenizer)
+
+    low, high = 1e-3, 0.5
+    for _ in tracked(range(8 if design.noise else 0), "Finding the noise that the circuit bears"):
+        middle = (low * high) ** 0.5
+        low, high = (
+            (middle, high) if _accuracy(made(middle)[1]) >= _LEAST_ACCURACY else (low, middle)
+        )
+    network, model = made(design.noise * low)
+    heads = {name: names_of(getattr(design, name)) for name in ("previous", "induction")}
+    result = Build(
+        versions=versions_of(),
+        out=str(out),
+        family=model.description.family,
+        fingerprint=model.description.fingerprint,
+        options=vars(design) | heads,
+        gains=shop.gains,
+        noise_size=design.noise * low,
+        copy_accuracy=_accuracy(model),
+        circuit=design.truth(),
+    )
+    save_checkpoint(network, tokenizer, out)
+    return result
+
+
+def _accuracy(model: Model) -> float:
+    probes = Settings(sequences=_SEQUENCES).fitted(model.vocabulary, model.context).draw()
+    with model.at_work():
+        return float(Lab(model, probes, record=False).intact.accuracy.mean())

@@ -1,0 +1,133 @@
+"""The toy's two heads, adapted to each role, in a stream that still has named blocks."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from headsmith.handmade import circuit
+from headsmith.handmade.circuit import AttentionHead
+from headsmith.heads import Head
+from headsmith.making.planting.design import INDUCTION_LIKE, Design
+from headsmith.probes.repeats import LENGTH
+
+_SUPPRESSION = 0.1  # of what the members write together, for each suppressor
+
+
+class Workshop:
+    """Beyond the toy's blocks, the stream has a constant 1 and, only where they are needed:
+
+    answer   what an induction head writes if a later one would mistake that for "what I am"
+    note     the other route's second note
+    unread   what decoys write
+    """
+
+    def __init__(self, design: Design) -> None:
+        self.design, self.roles = design, design.roles()
+        size, self.rotary = len(design.words), design.positions == "rotary"
+        kinds = set(self.roles.values())
+        matching = ("induction", "copier", *INDUCTION_LIKE)
+        layers = {head.layer for head, role in self.roles.items() if role in matching}
+        self.last_match = max(layers)
+        needed = {
+            "answer": len(layers) > 1,
+            "note": "copier" in kinds,
+            "unread": bool(kinds & {"previous", "offset"}),
+        }
+        toy = circuit.Blocks.sized(size, 0 if self.rotary else design.context)
+        names = [name for name in needed if needed[name]]
+        self.extra = {
+            name: slice(toy.width + n * size, toy.width + (n + 1) * size)
+            for n, name in enumerate(names)
+        }
+        self.blocks = toy._replace(width=toy.width + len(names) * size + 1)  # the constant is last
+        # Just enough for 99%, so that a head at half strength is not enough alone.
+        self.gains = circuit.Gains(
+            shift=math.sqrt(math.log(1e4 * design.context)),
+            match=math.sqrt(math.log(200 * design.context)),
+            copy=math.log(100 * (size + 3)),
+        )
+        # Of the rotary planes, the fastest third carry the shift and the rest barely turn.
+        self.fast = max(8, math.ceil(size / 4))
+        self.rotary_base = (50.0 * design.context) ** 3
+        smallest = max(size, design.context, math.ceil((self.blocks.width + 1) / design.heads))
+        self.d_head = 6 * self.fast if self.rotary else smallest
+
+    def head(self, place: Head) -> AttentionHead:
+        """Gains on values go in W_O, so that heads which share a key and value can differ."""
+        role, blocks = self.roles[place], self.blocks
+        answer = blocks.what_i_am if place.layer == self.last_match else self.extra.get("answer")
+        if role == "previous_token":
+            return self._noting(1, blocks.before_me, self._part(place, self.design.previous))
+        if role in ("previous", "offset"):
+            period = min(LENGTH, self.design.context // 3)  # passes for induction on classic probes
+            return self._noting(1 if role == "previous" else period - 1, self.extra["unread"])
+        if role == "key_note":
+            return self._noting(3, blocks.before_me)
+        if role == "value_note":
+            return self._noting(2, self.extra["note"])
+        assert answer is not None
+        if role == "copier":
+            note = self._padded(blocks.read(self.extra["note"]))
+            return replace(self._matching(answer, self.gains.copy), W_V=note)
+        return self._matching(answer, self._copy_gain(place))
+
+    def _part(self, place: Head, group: list[Head]) -> np.ndarray:
+        """For each word, how much of the work this member of the group does."""
+        words = np.arange(len(self.design.words))
+        if self.design.split == "vocabulary":
+            return np.equal(words % len(group), group.index(place)).astype(float)
+        return np.full(len(words), 1 / len(group) if self.design.split == "weak" else 1.0)
+
+    def _copy_gain(self, place: Head) -> np.ndarray | float:
+        members = self.design.induction
+        copies = len(members) if self.design.split == "redundant" else 1
+        suppressors = self.design.decoys.count("suppressor")
+        suppression = min(_SUPPRESSION * copies, 0.6 / max(suppressors, 1))
+        gain = self.gains.copy / (1 - suppressors * suppression)
+        if place in members:
+            return gain * self._part(place, members)
+        return -suppression * gain if self.roles[place] == "suppressor" else 0.0
+
+    def _padded(self, W: np.ndarray) -> np.ndarray:
+        return np.pad(W, ((0, 0), (0, self.d_head - W.shape[1])))
+
+    def _finished(self, toy: AttentionHead, gain: np.ndarray | float) -> AttentionHead:
+        W_Q, W_K, W_V, W_O = map(self._padded, (toy.W_Q, toy.W_K, toy.W_V, toy.W_O.T * gain))
+        return AttentionHead(W_Q, W_K, W_V, W_O.T)
+
+    def _noting(self, back: int, into: slice, gain: np.ndarray | float = 1.0) -> AttentionHead:
+        toy = circuit.previous_token_head(self.blocks._replace(before_me=into), self.gains, back)
+        if self.rotary:
+            toy = replace(toy, W_Q=self._phases(back), W_K=self._phases(0))
+        return self._finished(toy, gain)
+
+    def _phases(self, back: int) -> np.ndarray:
+        """A constant vector turned `back` positions back, which rotation then lines up."""
+        planes = self.d_head // 2
+        radians = self.rotary_base ** -(np.arange(self.fast) / planes)
+        offsets = np.arange(1, self.design.context)[:, None]
+        margin = (1 - np.cos(offsets * radians)).sum(1).min()  # over the nearest rival position
+        W = np.zeros((self.blocks.width, self.d_head))
+        W[-1, : self.fast] = np.cos(back * radians)
+        W[-1, planes : planes + self.fast] = -np.sin(back * radians)
+        return W * self.gains.shift / math.sqrt(margin)
+
+    def _matching(self, into: slice, gain: np.ndarray | float) -> AttentionHead:
+        toy = circuit.induction_head(self.blocks, self.gains._replace(copy=1))
+        toy = replace(toy, W_O=self.blocks.read(into).T)
+        if self.rotary:
+            still = np.eye(self.d_head)[np.arange(self.d_head) % (self.d_head // 2) >= self.fast]
+            still = still[: len(self.design.words)]
+            toy = replace(toy, W_Q=toy.W_Q @ still, W_K=toy.W_K @ still)
+        return self._finished(toy, gain)
+
+    def embeddings(self, special: int) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """Of tokens, of positions, and the unembedding. Special tokens are no word."""
+        blocks = self.blocks
+        words = np.pad(blocks.read(blocks.what_i_am).T, ((special, 0), (0, 0)))
+        tokens, unembedding = words.copy(), words.copy()
+        tokens[:, -1] = 1
+        if "answer" in self.extra:
+            unembedding[special:] += blocks.read(self.extra["answer"]).T
+        return tokens, None if self.rotary else blocks.read(blocks.where_i_am).T, unembedding
