@@ -1,0 +1,39 @@
+"""Build an induction circuit by hand, find it in a real model, and compare the two."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from headsmith.errors import HeadsmithError
+
+if TYPE_CHECKING:
+    from headsmith.api.loaded import LoadedModel as LoadedModel
+    from headsmith.api.loaded import load as load
+    from headsmith.api.make import build as build
+    from headsmith.api.measure import ablate as ablate
+    from headsmith.api.measure import find as find
+    from headsmith.api.measure import scan as scan
+    from headsmith.api.saved import read as read
+    from headsmith.api.tracing import trace as trace
+
+# Imported on first use: torch takes seconds, and the toy has no need of it.
+_HOMES = {
+    "LoadedModel": "loaded",
+    "ablate": "measure",
+    "build": "make",
+    "find": "measure",
+    "load": "loaded",
+    "read": "saved",
+    "scan": "measure",
+    "trace": "tracing",
+}
+__all__ = ["HeadsmithError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'headsmith' has no attribute {name!r}")
+    return getattr(import_module(f"headsmith.api.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

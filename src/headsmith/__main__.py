@@ -1,0 +1,3 @@
+from headsmith.cli import main
+
+main()

@@ -1,0 +1,103 @@
+"""`scan`, `ablate` and `find`: the functions that measure a model on probes."""
+
+from typing import Any, cast
+
+from headsmith.api.loaded import Source, opened
+from headsmith.api.outputs import Outputs
+from headsmith.errors import HeadsmithError, require_choice, require_range
+from headsmith.files import PathLike
+from headsmith.heads import HeadNames, parse_heads, read_heads
+from headsmith.probes.repeats import SEQUENCES, Settings
+from headsmith.results.ablation import METHODS, Ablation, Method
+from headsmith.results.find import Finding
+from headsmith.results.scan import Scan
+
+
+def scan(
+    model: Source,
+    *,
+    sequences: int = SEQUENCES,
+    length: int | None = None,
+    seed: int = 0,
+    probe: str = "varied",
+    tokenizer: Any = None,
+    revision: str | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    save: PathLike | None = None,
+    force: bool = False,
+) -> Scan:
+    """Score every head's previous-token, duplicate-token and induction attention in one pass."""
+    outputs, settings = Outputs(save, force), Settings(probe, sequences, length, seed)
+    with opened(model, tokenizer, revision, device, dtype) as ready:
+        from headsmith.analysis.scan import scan as run
+
+        return outputs.write(run(ready, settings.fitted(ready.vocabulary, ready.context)))
+
+
+def ablate(
+    model: Source,
+    heads: HeadNames | None = None,
+    *,
+    each: bool = False,
+    method: str = "mean",
+    sequences: int = SEQUENCES,
+    length: int | None = None,
+    seed: int = 0,
+    probe: str = "varied",
+    tokenizer: Any = None,
+    revision: str | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    save: PathLike | None = None,
+    force: bool = False,
+) -> Ablation:
+    """Remove `heads` together, or with `each` one at a time (every head, if none is named).
+
+    A removed head outputs its mean, its output on other probes ("resample"), or zero.
+    """
+    outputs, settings = Outputs(save, force), Settings(probe, sequences, length, seed)
+    require_choice("method", method, METHODS)
+    if not (named := read_heads(heads)) and not each:
+        raise HeadsmithError("No head was named. Name some, such as 3.5 3.6, or use --each.")
+    with opened(model, tokenizer, revision, device, dtype) as ready:
+        from headsmith.analysis.ablation import ablate as run
+
+        recipe = settings.fitted(ready.vocabulary, ready.context)
+        chosen = parse_heads(named, ready.layers, ready.heads)
+        return outputs.write(run(ready, recipe, chosen, each, cast(Method, method)))
+
+
+def find(
+    model: Source,
+    *,
+    previous: HeadNames | None = None,
+    induction: HeadNames | None = None,
+    sequences: int = SEQUENCES,
+    length: int | None = None,
+    seed: int = 0,
+    probe: str = "varied",
+    tokenizer: Any = None,
+    revision: str | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    save: PathLike | None = None,
+    force: bool = False,
+) -> Finding:
+    """Find the circuit, prove it by intervention, and compare its weights with the hand-built ones.
+
+    Heads named in `previous` or `induction` take the place of the search for that role.
+    """
+    outputs, settings = Outputs(save, force), Settings(probe, sequences, length, seed)
+    require_range("sequences", sequences, 4)  # fewer give intervals too wide to confirm anything
+    named = read_heads(previous), read_heads(induction)
+    if both := set(named[0]) & set(named[1]):
+        raise HeadsmithError(
+            f"{min(both)} is in both --previous and --induction. Give it one role."
+        )
+    with opened(model, tokenizer, revision, device, dtype) as ready:
+        from headsmith.analysis.search.find import find as run
+
+        recipe = settings.fitted(ready.vocabulary, ready.context)
+        chosen = (parse_heads(heads, ready.layers, ready.heads) for heads in named)
+        return outputs.write(run(ready, recipe, *chosen))

@@ -1,0 +1,5 @@
+"""Results that were saved earlier."""
+
+from headsmith.results.reading import read
+
+__all__ = ["read"]

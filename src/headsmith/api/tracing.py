@@ -1,0 +1,78 @@
+"""`trace`: one sequence through the circuit."""
+
+import math
+from collections.abc import Sequence
+
+from headsmith.analysis.toy_trace import MOST_TOKENS, trace_words
+from headsmith.api.outputs import Outputs
+from headsmith.errors import HeadsmithError
+from headsmith.files import PathLike
+from headsmith.handmade.circuit import Gains
+from headsmith.handmade.words import FRUIT, split_vocabulary, split_words
+from headsmith.results.trace import Trace
+
+_FRUIT_EXAMPLES = ("banana apple cherry banana", "apple banana cherry apple")
+_LETTER_EXAMPLES = ("A B C A B", "C A B C A", "A B C")
+_LARGEST_GAIN = 1e6
+
+
+def trace(
+    text: str | Sequence[str] | None = None,
+    *,
+    vocab: str | Sequence[str] | None = None,
+    gains: str | Sequence[float] | None = None,
+    hard: bool = False,
+    no_bos: bool = False,
+    weights: bool = False,
+    save: PathLike | None = None,
+    force: bool = False,
+) -> Trace:
+    """Follow words through the hand-built circuit. With no text, follow the stock examples."""
+    outputs = Outputs(save, force)
+    if hard and weights:
+        raise HeadsmithError("Hard attention has no weight matrices. Drop --hard or --weights.")
+    vocabulary = None if vocab is None else split_vocabulary(vocab)
+    texts: Sequence[str | Sequence[str]]
+    if text is not None:
+        texts = [text]
+    elif hard and not set(vocabulary or ()) >= set(FRUIT[:3]):
+        texts = _LETTER_EXAMPLES
+    else:
+        texts, vocabulary = _FRUIT_EXAMPLES, vocabulary or list(FRUIT)
+    first, *rest = (
+        trace_words(
+            *_checked(split_words(one), vocabulary), _gains(gains), hard, not no_bos, weights
+        )
+        for one in texts
+    )
+    first.more_examples = rest
+    return outputs.write(first)
+
+
+def _checked(words: list[str], vocabulary: list[str] | None) -> tuple[list[str], list[str]]:
+    if not words:
+        raise HeadsmithError("The text is empty. Give a few words, such as 'A B C A'.")
+    vocabulary = vocabulary or sorted(set(words))
+    for what, count in (("The text", len(words)), ("--vocab", len(vocabulary))):
+        if count > MOST_TOKENS:
+            raise HeadsmithError(
+                f"{what} has {count:,} words, and the limit is {MOST_TOKENS:,}. Shorten it."
+            )
+    known = set(vocabulary)
+    if unknown := [word for word in words if word not in known]:
+        raise HeadsmithError(f"{unknown[0]!r} is not in --vocab. Add it there, or drop --vocab.")
+    return words, vocabulary
+
+
+def _gains(gains: str | Sequence[float] | None) -> Gains | None:
+    if gains is None:
+        return None
+    try:
+        values = Gains(*map(float, gains.split(",") if isinstance(gains, str) else gains))
+    except (TypeError, ValueError):
+        values = Gains(math.nan, math.nan, math.nan)
+    if not all(0 <= value <= _LARGEST_GAIN for value in values):
+        raise HeadsmithError(
+            f"--gains is {gains!r}. Give three numbers from 0 to 1e6, such as 3,2,4."
+        )
+    return values

@@ -1,0 +1,19 @@
+"""The command line: it parses and prints, and `api` does the rest."""
+
+import gc
+import io
+import sys
+
+from headsmith.cli.commands import app
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing torch makes a million lasting objects. Sweeping them, then and on exit, takes a
+    # second.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="headsmith")
+    finally:
+        gc.freeze()

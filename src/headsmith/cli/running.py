@@ -1,0 +1,35 @@
+"""Call the function of the same name, and print its result or its complaint."""
+
+import sys
+from typing import Any, NoReturn
+
+import typer
+
+import headsmith
+from headsmith.errors import HeadsmithError
+
+
+def run(command: str, options: dict[str, Any]) -> None:
+    from headsmith.views.status import showing_progress
+    from headsmith.views.terminal import show
+
+    options = dict(options)
+    as_json = options.pop("json", False)
+    try:
+        with showing_progress():
+            result = getattr(headsmith, command)(**options)
+    except (HeadsmithError, OSError) as error:
+        _fail(f"Error: {error}", 1)
+    except KeyboardInterrupt:
+        _fail("Interrupted.", 130)
+    if as_json:
+        sys.stdout.buffer.write(result.to_json().encode() + b"\n")
+    else:
+        show(result)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    from headsmith.views.text import inert
+
+    print(inert(" ".join(message.split())), file=sys.stderr)
+    raise typer.Exit(status)

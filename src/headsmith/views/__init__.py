@@ -1,0 +1,1 @@
+"""Terminal tables, figures and the page. Views read results and nothing else."""

@@ -1,0 +1,70 @@
+import json
+from functools import cache
+
+import pytest
+from hypothesis import settings
+from typer.testing import CliRunner
+
+import headsmith
+from headsmith.cli.commands import app
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def planted(tmp_path_factory):
+    """Builds each set of options once."""
+
+    @cache
+    def build(**options):
+        return headsmith.build(tmp_path_factory.mktemp("planted"), **options)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def toy(planted):
+    return planted().out
+
+
+@pytest.fixture(scope="session")
+def toy_finding(toy):
+    return headsmith.find(toy)
+
+
+@pytest.fixture(scope="session")
+def pythia():
+    return headsmith.load("EleutherAI/pythia-70m")
+
+
+@pytest.fixture(scope="session")
+def pythia_finding(pythia):
+    return headsmith.find(pythia)
+
+
+class Command:
+    def __call__(self, *args, stdin=None):
+        return CliRunner().invoke(app, list(map(str, args)), input=stdin, catch_exceptions=False)
+
+    def prints(self, *args):
+        """What a command prints, with the terminal's line breaks undone."""
+        result = self(*args)
+        assert result.exit_code == 0, result.stderr
+        return " ".join(result.stdout.split())
+
+    def json(self, *args, stdin=None):
+        result = self(*args, "--json", stdin=stdin)
+        assert result.exit_code == 0, result.stderr
+        return json.loads(result.stdout, parse_constant=pytest.fail)
+
+    def refuses(self, *args):
+        result = self(*args)
+        assert (result.exit_code, result.stdout) == (1, "")
+        (message,) = [line for line in result.stderr.splitlines() if "…" not in line[-12:]]
+        return message
+
+
+@pytest.fixture(scope="session")
+def command():
+    return Command()

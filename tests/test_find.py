@@ -1,0 +1,142 @@
+"""The proof: each figure is what an independent intervention gives."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import reference
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import tiny
+from transformers import AutoModelForCausalLM
+
+import headsmith
+from headsmith.analysis.search.proof import control_sets
+from headsmith.heads import Head
+
+NOISY = {"layers": 3, "induction": "2.0,2.1,2.2", "split": "weak", "noise": 1.0, "context": 64}
+
+
+@pytest.fixture(scope="module")
+def noisy(planted):
+    folder = planted(**NOISY).out
+    plain = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    return headsmith.find(folder, seed=3), plain.requires_grad_(False)
+
+
+def first(probes, count):
+    return SimpleNamespace(tokens=probes.tokens[:count], second_run=probes.second_run)
+
+
+def rise(found, plain, heads, effect):
+    means = reference.means(plain, found.probes.tokens)
+    probes = first(found.confirmation, effect.loss_rise.sequences)
+    return reference.loss_rise(plain, probes, heads, means)
+
+
+def test_every_reported_effect_is_a_real_intervention(noisy):
+    found, plain = noisy
+    members = {*found.circuit.induction_heads, *found.circuit.previous_token_heads}
+    checks = [
+        (members, found.proof.all_members),
+        (set(found.heads) - members, found.proof.sufficiency.members_only),
+    ]
+    for group in found.proof.necessity.values():
+        checks += [(group.heads[: n + 1], effect) for n, effect in enumerate(group.smear)]
+        checks += [(control.heads, control.effect) for control in group.controls]
+    assert len(checks) > 20
+    for heads, effect in checks:
+        assert effect.loss_rise.value == pytest.approx(rise(found, plain, heads, effect), abs=1e-3)
+        assert effect.damage.half_width <= 0.1
+
+
+def test_restoring_a_head_alone(noisy):
+    found, plain = noisy
+    group, effect = found.circuit.induction_heads, found.proof.sufficiency.members_only
+    both = [rise(found, plain, heads, effect) for heads in (group, group[1:])]
+    gap = effect.loss_rise.value / effect.damage.value
+    assert found.evidence[group[0]].restores.value == pytest.approx(
+        (both[0] - both[1]) / gap, abs=2e-3
+    )
+
+
+def test_members_are_confirmed_on_other_probes(noisy):
+    found, _ = noisy
+    assert not {*map(tuple, found.probes.tokens)} & {*map(tuple, found.confirmation.tokens)}
+    assert all(found.evidence[head].confirmed for head in found.circuit.induction_heads)
+
+
+def test_hand_built_patterns_mend_noisy_heads(noisy):
+    assert noisy[0].proof.sufficiency.hand_built_patterns.damage.value < 0
+
+
+def test_the_smear_of_a_split_vocabulary_is_a_straight_line(planted):
+    found = headsmith.find(
+        planted(induction="1.0,1.1,1.2,1.3", split="vocabulary").out, sequences=16
+    )
+    group = found.proof.necessity["induction"]
+    curve = np.array([effect.damage.value for effect in group.smear])
+    assert curve / curve[-1] == pytest.approx([0.25, 0.5, 0.75, 1], abs=0.08)
+    assert group.carriers == 4
+
+
+def test_backups_hide_from_single_removal_but_not_from_find(planted):
+    folder = planted(previous="0.0,0.1", induction="1.0,1.1").out
+    assert max(headsmith.ablate(folder, each=True).effects.values()) < 0.05
+    circuit = headsmith.find(folder).circuit
+    assert set(circuit.induction_heads) == {"1.0", "1.1"}
+    keys = [edge for edge in circuit.edges if edge.input == "key"]
+    assert len(keys) == 4
+    assert all(edge.effect < 0.05 and edge.effect_without_backups > 0.9 for edge in keys)
+
+
+def test_named_heads_get_the_same_tests(toy, toy_finding):
+    same = headsmith.find(toy, previous="0.0", induction="1.0")
+    assert (same.proof, same.circuit.edges) == (toy_finding.proof, toy_finding.circuit.edges)
+    wrong = headsmith.find(toy, previous="0.1", induction="1.2")
+    assert wrong.circuit.induction_heads == ["1.2"]
+    assert not wrong.evidence["1.2"].confirmed
+    assert wrong.circuit.verdict == "inconclusive"
+    assert "Named, not confirmed" in str(wrong)
+
+
+@pytest.mark.parametrize("variant", ["gpt2", "gpt_neox", "llama"])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_random_model_has_no_circuit(variant, seed):
+    found = headsmith.find(tiny(variant, seed=seed), seed=seed)
+    assert (found.circuit.verdict, found.circuit.induction_heads, found.proof) == (
+        "absent",
+        [],
+        None,
+    )
+    assert found.likeness.stand_ins
+
+
+def test_a_model_of_one_layer_gets_an_answer():
+    assert headsmith.find(tiny("gpt2", num_hidden_layers=1)).circuit.verdict == "absent"
+
+
+def test_batches_change_nothing(planted, monkeypatch):
+    folder = planted(**NOISY).out
+    whole = headsmith.find(folder)
+    monkeypatch.setattr("headsmith.models.model.Model.batch_size", lambda *_: 3)
+    pieces = headsmith.find(folder)
+    assert pieces.circuit.induction_heads == whole.circuit.induction_heads
+    assert pieces.paths["2.1"]["key"] == pytest.approx(whole.paths["2.1"]["key"], abs=1e-4)
+    assert pieces.proof.unexplained == pytest.approx(whole.proof.unexplained, abs=1e-4)
+    assert pieces.likeness.match == pytest.approx(whole.likeness.match)
+
+
+@given(
+    st.sets(st.tuples(st.integers(0, 3), st.integers(0, 11)), min_size=1, max_size=14),
+    st.integers(0, 9),
+)
+def test_controls_are_ten_distinct_sets_of_outsiders_from_the_same_layers(places, seed):
+    group = sorted(Head(*place) for place in places)
+    outsiders = [Head(n, k) for n in range(4) for k in range(12) if Head(n, k) not in group]
+    sets = control_sets(group, outsiders, np.random.default_rng(seed))
+    assert len(set(sets)) == 10
+    assert all(len(drawn) == len(group) and drawn <= set(outsiders) for drawn in sets)
+    layers = [head.layer for head in group]
+    if max(map(layers.count, layers)) <= 4:
+        assert all(sorted(head.layer for head in drawn) == layers for drawn in sets)
