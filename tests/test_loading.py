@@ -192,8 +192,10 @@ def test_a_model_with_no_unembedding_is_refused(toy):
 
 
 def test_a_lower_dtype_is_allowed_only_if_the_answer_holds(planted):
-    found = headsmith.find(planted(vocab=16, context=24, heads=2).out, dtype="bfloat16")
-    assert (found.model.dtype, found.circuit.induction_heads) == ("bfloat16", ["1.0"])
+    options = {"previous": "0.1", "induction": "2.3", "sequences": 4, "length": 5}
+    low, full = (headsmith.find(tiny("llama"), dtype=d, **options) for d in ("bfloat16", None))
+    assert low.model.dtype == "bfloat16"
+    assert low.paths["2.3"]["key"] == pytest.approx(full.paths["2.3"]["key"], abs=0.03)
     fragile = AutoModelForCausalLM.from_pretrained(planted().out)
     fragile.transformer.h[1].attn.c_attn.bias.data[512:1024] += (
         2000  # adds the same to every key's score

@@ -96,7 +96,7 @@ def find(
             f"{min(both)} is in both --previous and --induction. Give it one role."
         )
     with opened(model, tokenizer, revision, device, dtype) as ready:
-        from headsmith.analysis.search.find import find as run
+        from headsmith.analysis.find import find as run
 
         recipe = settings.fitted(ready.vocabulary, ready.context)
         chosen = (parse_heads(heads, ready.layers, ready.heads) for heads in named)

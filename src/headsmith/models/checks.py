@@ -23,6 +23,8 @@ def _require_close(model: Model, got: Tensor, wanted: Tensor, fault: str) -> Non
     tolerance = 0.02 if model.dtype == torch.float32 else 0.15
     wanted = wanted.to(got.device).float()
     if got.shape != wanted.shape or not (got - wanted).norm() <= tolerance * wanted.norm() + 1e-6:
+        if model.dtype != torch.float32:
+            raise HeadsmithError(f"At this precision {fault}. Use --dtype float32.")
         raise unsupported(model.config.model_type, fault)
 
 

@@ -1,16 +1,16 @@
-"""Scan, choose the members, confirm them, trace their wiring, prove them, compare the weights."""
+"""Choose the members, confirm them, trace their wiring, prove them, and judge."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import cast
 
 from headsmith.analysis import wiring
 from headsmith.analysis.attribution import guessed_effects
 from headsmith.analysis.direct import direct_effects
 from headsmith.analysis.interventions import without
 from headsmith.analysis.lab import Lab
-from headsmith.analysis.likeness.compare import Subjects, compare, stand_ins
-from headsmith.analysis.patterns import example
-from headsmith.analysis.scan import copying, out_of_reach, scored
+from headsmith.analysis.likeness.compare import Subjects, stand_ins
+from headsmith.analysis.scan import out_of_reach
 from headsmith.analysis.search import members, others, rules, verdict
 from headsmith.analysis.search.proof import Groups, prove
 from headsmith.analysis.search.trial import Trial
@@ -19,11 +19,7 @@ from headsmith.heads import Head, names_of
 from headsmith.models.checks import check_weights
 from headsmith.models.model import Model
 from headsmith.probes.repeats import Recipe
-from headsmith.results.base import ProbeRecord
 from headsmith.results.circuit import Circuit, Edge, Evidence, HeadRole, Input, Proof, Verdict
-from headsmith.results.find import Finding
-
-_EXAMPLE_LENGTH = 10
 
 
 @dataclass
@@ -41,35 +37,67 @@ class Search:
     edges: list[Edge] = field(default_factory=list)
     fed: float | None = None
     proof: Proof | None = None
-    confirmation: ProbeRecord | None = None
+    trial: Trial | None = None
 
-    def run(self) -> Circuit:
-        lab = self.lab
+    @classmethod
+    def begin(
+        cls,
+        model: Model,
+        recipe: Recipe,
+        previous: Sequence[Head] = (),
+        induction: Sequence[Head] = (),
+    ) -> "Search":
+        """Scan, choose the members and confirm them: all that `trace` and `graft` need."""
+        check_weights(model)
+        lab, named = Lab(model, recipe.draw()), frozenset({*previous, *induction})
+        search = cls(lab, recipe, named, list(previous), list(induction))
         direct = direct_effects(lab)
         for head in lab.heads:
-            self.dossier[head] = Evidence(
+            search.dossier[head] = Evidence(
                 direct_effect=estimate(direct[:, head.layer, head.number])
             )
-        copies, trial = verdict.copies(lab), None
-        if copies:
-            self._choose()
-        if copies or self.named:
-            trial = Trial(lab, self.recipe, copies)
-            self._confirm(trial)
-            self._test(trial)
-            self.confirmation = trial.describe()
-        others.assign_roles(lab, self.dossier)
-        answer = self._judge(trial) if trial and copies else verdict.without_copying(lab)
-        return self._circuit(*answer)
+        if copies := verdict.copies(lab):
+            search._choose()
+        if copies or named:
+            search.trial = Trial(lab, recipe, copies)
+            search._confirm(search.trial)
+        for role, heads in search.groups.items():
+            for head in heads:
+                search.dossier[head].role = cast(HeadRole, role)
+        return search
+
+    @property
+    def groups(self) -> Groups:
+        groups: Groups = {"induction": self.induction, "previous_token": self.previous}
+        return {role: heads for role, heads in groups.items() if heads}
+
+    def survey(self) -> None:
+        """Trace the edges, and sort the heads outside the circuit."""
+        if self.trial and self.induction:
+            self._trace_edges(self.trial.lab)
+        if self.trial and self.trial.copies:
+            self._guess()
+            others.screen(self.lab, self.trial, {*self.induction, *self.previous}, self.dossier)
+        others.assign_roles(self.lab, self.dossier)
+
+    def conclude(self) -> Circuit:
+        if self.trial and self.groups:
+            self.proof = prove(self.trial, self.groups, self.dossier)
+        if self.trial and self.trial.copies:
+            return self._circuit(*self._judge(self.trial))
+        return self._circuit(*verdict.without_copying(self.lab))
+
+    def _guess(self) -> None:
+        gap = (self.lab.floor.loss - self.lab.intact.loss).mean()
+        guesses = guessed_effects(self.lab, self.induction) / gap
+        for head in self.lab.heads:
+            self.dossier[head].guess = float(guesses[head])
 
     def _choose(self) -> None:
         lab, dossier = self.lab, self.dossier
         candidates = self.induction or [
             head for head in members.induction_candidates(lab, dossier) if head not in self.named
         ]
-        guesses = guessed_effects(lab, candidates) / (lab.floor.loss - lab.intact.loss).mean()
-        for head in lab.heads:
-            dossier[head].guess = float(guesses[head])
         chosen = members.choose_induction(lab, candidates, dossier)
         self.induction = [*chosen, *(head for head in self.induction if head not in chosen)]
         self.previous = self.previous or members.choose_previous(lab, self.induction, dossier)
@@ -90,19 +118,6 @@ class Search:
                 return
             self.previous, self.pairs = self._standing(self.previous), {}
         self.previous = self._standing(self.previous)
-
-    def _test(self, trial: Trial) -> None:
-        groups: Groups = {"induction": self.induction, "previous_token": self.previous}
-        for head in self.induction:
-            self.dossier[head].role = "induction"
-        for head in self.previous:
-            self.dossier[head].role = "previous_token"
-        if self.induction:
-            self._trace_edges(trial.lab)
-        if groups := {role: heads for role, heads in groups.items() if heads}:
-            self.proof = prove(trial, groups, self.dossier)
-        if trial.copies:
-            others.screen(self.lab, trial, {*self.induction, *self.previous}, self.dossier)
 
     def _judge(self, trial: Trial) -> tuple[Verdict, str]:
         notable = self._notable()
@@ -197,7 +212,7 @@ class Search:
         ]
 
     def limits(self) -> list[str]:
-        if self.confirmation is None:
+        if self.trial is None:
             return ["No head was removed, since there is no copying to take away."]
         limits = [
             "Edges are direct paths into the induction heads. Paths through other heads or MLPs "
@@ -211,40 +226,3 @@ class Search:
                 "`ablate --each` measures every one."
             )
         return limits
-
-
-def search(
-    model: Model, recipe: Recipe, previous: Sequence[Head], induction: Sequence[Head]
-) -> Search:
-    check_weights(model)
-    named = frozenset({*previous, *induction})
-    return Search(Lab(model, recipe.draw()), recipe, named, list(previous), list(induction))
-
-
-def find(
-    model: Model, recipe: Recipe, previous: Sequence[Head], induction: Sequence[Head]
-) -> Finding:
-    state = search(model, recipe, previous, induction)
-    circuit = state.run()
-    subjects = state.subjects()
-    likeness, matrices = compare(state.lab, recipe.seed, subjects)
-    shown = {*subjects.previous, *subjects.induction}
-    shown |= {head for head, evidence in state.dossier.items() if evidence.role != "none"}
-    short = replace(
-        recipe, length=min(recipe.length, _EXAMPLE_LENGTH), fillers=min(recipe.fillers, 3)
-    )
-    finding = Finding(
-        **scored(state.lab, recipe),
-        circuit=circuit,
-        no_repeat=copying(state.lab.floor),
-        confirmation=state.confirmation,
-        evidence={str(head): evidence for head, evidence in state.dossier.items()},
-        proof=state.proof,
-        paths=state.paths(),
-        not_tested=names_of(state.untested()),
-        limits=state.limits(),
-        likeness=likeness,
-        example=example(model, short.draw(count=1).tokens[0].tolist(), sorted(shown)),
-    )
-    finding._matrices = matrices
-    return finding

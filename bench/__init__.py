@@ -1,0 +1,1 @@
+"""Measurements of headsmith itself: speed, memory, planted circuits and published models."""

@@ -1,0 +1,64 @@
+"""headsmith's side of each job, and the plain forward pass that serves as the unit of time."""
+
+import time
+
+import psutil
+import torch
+
+import headsmith
+from headsmith.analysis import wiring
+from headsmith.analysis.search.search import Search
+from headsmith.api.loaded import opened
+from headsmith.probes.repeats import Settings
+
+
+def timed(work):
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+class Ours:
+    def __init__(self, name, device, task):
+        self.name, self.device, self.task = name, device, task
+
+    def load(self):
+        return headsmith.load(self.name, device=self.device)
+
+    def scan(self):
+        model = self.load()
+        headsmith.scan(model, sequences=1, length=4)
+        seconds, scan = timed(lambda: headsmith.scan(model, **self.task.get("options", {})))
+        self.task["probes"] = scan.probes.model_dump()
+        return seconds, {head: scores.induction for head, scores in scan.heads.items()}
+
+    def each(self):
+        model = self.load()
+        seconds, ablation = timed(lambda: headsmith.ablate(model, each=True))
+        self.task["probes"] = ablation.probes.model_dump()
+        return seconds, ablation.effects
+
+    def search(self):
+        """`find` as far as heads and edges, confirmation included; no proof and no likeness."""
+        with opened(self.load()) as model:
+            start, recipe = time.perf_counter(), Settings().fitted(model.vocabulary, model.context)
+            search = Search.begin(model, recipe)
+            search.survey()
+            seconds = time.perf_counter() - start
+            # The peer works on the search probes, so the edges to compare are taken there too.
+            shares, _ = wiring.edges_into(search.lab, search.induction, {"key": 1}, "induction")
+        self.task["probes"] = recipe.describe(search.lab.probes).model_dump()
+        self.task["induction"] = list(map(str, search.induction))
+        self.task["previous"] = list(map(str, search.previous))
+        edges = {f"{s}>{head}": e.value for head in shares for s, e in shares[head]["key"].items()}
+        return seconds, edges
+
+    def reference(self):
+        """The median of five plain passes over 8 × 129 tokens; and the imports and weights, in GB."""
+        from transformers import AutoModelForCausalLM, GPT2LMHeadModel  # noqa: F401
+
+        imports = psutil.Process().memory_info().rss
+        model = AutoModelForCausalLM.from_pretrained(self.name, dtype=torch.float32).to(self.device)
+        tokens = torch.randint(1000, 21000, (8, 129), device=self.device)
+        times = [timed(lambda: model(tokens).logits[0, 0, 0].item())[0] for _ in range(6)]
+        return sorted(times[1:])[2], {"base": (imports + 4 * model.num_parameters()) / 1e9}
