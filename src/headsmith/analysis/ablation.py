@@ -6,9 +6,11 @@ from headsmith.analysis.interventions import without
 from headsmith.analysis.lab import Lab, Outcome
 from headsmith.analysis.scan import copying, measured
 from headsmith.analysis.statistics import clearly_positive, estimate, ratio
+from headsmith.analysis.text.study import Removal, study
 from headsmith.heads import Head, names_of
 from headsmith.models.model import Model
 from headsmith.probes.repeats import Purpose, Recipe
+from headsmith.probes.windows import Corpus
 from headsmith.results.ablation import Ablation, Effect, Method
 
 LEAST_GAP = 0.1  # nats that the repeat must save, for damage to be a share of anything
@@ -31,7 +33,12 @@ def effect_of(changed: Outcome, intact: Outcome, floor: Outcome | None) -> Effec
 
 
 def ablate(
-    model: Model, recipe: Recipe, heads: Sequence[Head], each: bool, method: Method
+    model: Model,
+    recipe: Recipe,
+    heads: Sequence[Head],
+    each: bool,
+    method: Method,
+    corpus: Corpus | None,
 ) -> Ablation:
     lab = Lab(model, recipe.draw())
     groups = [[head] for head in heads or lab.heads] if each else [sorted(heads)]
@@ -44,6 +51,13 @@ def ablate(
         "+".join(names_of(group)): effect_of(outcome, lab.intact, floor)
         for group, outcome in zip(groups, outcomes, strict=True)
     }
+    text = None
+    if corpus:
+        removed = {
+            name: Removal(group, "head" if len(group) == 1 else "group")
+            for name, group in zip(details, groups, strict=True)
+        }
+        text = study(lab, corpus, recipe.seed, removed, zero=method == "zero")
     return Ablation(
         **measured(lab, recipe),
         method=method,
@@ -52,4 +66,5 @@ def ablate(
         no_repeat=copying(lab.floor),
         effects={name: effect.loss_rise.value for name, effect in details.items()},
         details=details,
+        text=text,
     )

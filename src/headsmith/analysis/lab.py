@@ -86,6 +86,9 @@ class Lab:
     def score(self, measure: str, head: Head) -> float:
         return float(self.scores[measure][:, head.layer, head.number].mean())
 
+    def best(self, measure: str) -> Head:
+        return self.heads[int(self.scores[measure].mean(0).argmax())]
+
     def _outcome(self, batch: Probes, plan: Plan) -> Outcome:
         loss, wins = self.model.judge(batch.tokens, batch.scored, plan)
         require_finite(self.model, loss)

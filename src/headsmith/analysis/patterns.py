@@ -10,7 +10,9 @@ from headsmith.heads import Head, by_layer
 from headsmith.models.checks import require_finite
 from headsmith.models.model import Model
 from headsmith.models.running import Plan
-from headsmith.results.find import Example
+from headsmith.results.attention import Example
+
+_LEAST_WEIGHT, _MOST_KEYS = 0.01, 12  # of each row, in a stored example
 
 
 def require_fit(model: Model, ids: Sequence[int]) -> None:
@@ -47,13 +49,15 @@ def patterns_of(model: Model, ids: Sequence[int], heads: Sequence[Head]) -> dict
 
 
 def example(model: Model, ids: Sequence[int], heads: Sequence[Head]) -> Example:
+    return example_of(model.vocabulary.labels(ids), patterns_of(model, ids, heads))
+
+
+def example_of(labels: list[str], patterns: dict[Head, np.ndarray]) -> Example:
+    def largest(row: np.ndarray) -> list[tuple[int, float]]:
+        keys = np.flatnonzero(row >= _LEAST_WEIGHT)
+        keys = keys[np.argsort(-row[keys], kind="stable")][:_MOST_KEYS]
+        return [(int(key), round(float(row[key]), 3)) for key in keys]
+
     return Example(
-        tokens=model.vocabulary.labels(ids),
-        patterns={
-            str(head): [
-                row[: query + 1].tolist()
-                for query, row in enumerate(pattern.astype(float).round(3))
-            ]
-            for head, pattern in patterns_of(model, ids, heads).items()
-        },
+        tokens=labels, patterns={str(h): list(map(largest, rows)) for h, rows in patterns.items()}
     )

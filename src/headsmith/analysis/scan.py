@@ -4,14 +4,18 @@ from typing import Any
 
 from headsmith.analysis.lab import Lab, Outcome
 from headsmith.analysis.statistics import estimate
+from headsmith.analysis.text.study import study
 from headsmith.models.model import Model
 from headsmith.probes.repeats import ROLES, Recipe
+from headsmith.probes.windows import Corpus
 from headsmith.results.base import versions_of
-from headsmith.results.scan import Chance, Copying, HeadScores, Scan
+from headsmith.results.scan import Copying, Scan
+from headsmith.results.scores import Chance, HeadScores
 
 
-def scan(model: Model, recipe: Recipe) -> Scan:
-    return Scan(**scored(Lab(model, recipe.draw(), record=False), recipe))
+def scan(model: Model, recipe: Recipe, corpus: Corpus | None) -> Scan:
+    lab = Lab(model, recipe.draw(), record=False)
+    return Scan(**scored(lab, recipe), text=study(lab, corpus, recipe.seed, {}) if corpus else None)
 
 
 def copying(outcome: Outcome) -> Copying:
@@ -40,14 +44,17 @@ def measured(lab: Lab, recipe: Recipe) -> dict[str, Any]:
     }
 
 
+def head_scores(lab: Lab) -> dict[str, HeadScores]:
+    return {
+        str(head): HeadScores.of({role: estimate(lab.scores[role][:, *head]) for role in ROLES})
+        for head in lab.heads
+    }
+
+
+def chance_of(lab: Lab) -> Chance:
+    return Chance(**{role: lab.probes.chance(role) for role in ROLES})
+
+
 def scored(lab: Lab, recipe: Recipe) -> dict[str, Any]:
     """The fields that `scan` and `find` share."""
-    heads = {}
-    for head in lab.heads:
-        fields: dict[str, Any] = {}
-        for role in ROLES:
-            score = estimate(lab.scores[role][:, head.layer, head.number])
-            fields |= {role: score.value, f"{role}_ci": score.half_width}
-        heads[str(head)] = HeadScores(**fields)
-    chance = Chance(**{role: lab.probes.chance(role) for role in ROLES})
-    return {**measured(lab, recipe), "heads": heads, "chance": chance}
+    return {**measured(lab, recipe), "heads": head_scores(lab), "chance": chance_of(lab)}

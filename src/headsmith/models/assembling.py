@@ -49,20 +49,27 @@ def word_tokenizer(words: Sequence[str]) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=START, unk_token=UNKNOWN)
 
 
-def stock_network(family: str, vocabulary: int, **sizes: Any) -> Any:
-    """Untied, with no dropout, and randomly initialised without disturbing the caller's seed."""
-    if family == "gpt2":
-        sizes |= {"embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0}
+def attention_only(positions: str, vocabulary: int, seed: int = 0, **sizes: Any) -> Any:
+    """GPT-2's layout for "learned" positions, else Llama's: untied, no dropout, a dead MLP."""
+    if positions == "learned":
+        sizes |= {"n_inner": 1, "embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0}
+    else:
+        sizes["intermediate_size"] = 1
     config = AutoConfig.for_model(
-        family,
+        "gpt2" if positions == "learned" else "llama",
         vocab_size=vocabulary,
         bos_token_id=SPECIAL.index(START),
         eos_token_id=None,
         tie_word_embeddings=False,
         **sizes,
     )
-    with torch.random.fork_rng(devices=[]):
-        return AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    with torch.random.fork_rng(devices=[]):  # the caller's own random numbers are not disturbed
+        torch.default_generator.manual_seed(seed)
+        network = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    for name, parameter in network.named_parameters():
+        if ".mlp." in name:
+            parameter.requires_grad_(False).zero_()
+    return network
 
 
 def assemble(plan: Blueprint) -> Any:
@@ -75,14 +82,15 @@ def assemble(plan: Blueprint) -> Any:
     }
     if plan.positions is None:
         rotary = {"rope_type": "default", "rope_theta": plan.rotary_base}
-        sizes |= {"intermediate_size": 1, "head_dim": d_head, "rope_parameters": rotary}
-        sizes["num_key_value_heads"] = len(plan.layers[0].W_K)
-        network, values = stock_network("llama", len(plan.embedding), **sizes), _llama(plan)
-    else:
-        network, values = (
-            stock_network("gpt2", len(plan.embedding), n_inner=1, **sizes),
-            _gpt2(plan),
-        )
+        sizes |= {
+            "head_dim": d_head,
+            "rope_parameters": rotary,
+            "num_key_value_heads": len(plan.layers[0].W_K),
+        }
+    scheme, values = (
+        ("rotary", _llama(plan)) if plan.positions is None else ("learned", _gpt2(plan))
+    )
+    network = attention_only(scheme, len(plan.embedding), **sizes)
     values["lm_head.weight"] = plan.unembedding
     for name, parameter in network.named_parameters():
         is_gain = parameter.ndim == 1 and name.endswith("weight")

@@ -54,7 +54,9 @@ class Attention:
         W_O, self.b_O = affine(block.output, device)
         self.W_O = W_O.unflatten(0, (model.heads, -1))  # head × d_head × width
         self.d_head = self.W_O.shape[1]
-        self.W, self.b = self._projections()  # width × head × d_head, and head × d_head
+        stored = {kind: affine(self._source(kind), device) for kind in INPUTS}
+        self.W = {kind: self._part(kind, W) for kind, (W, _) in stored.items()}  # width × head × d
+        self.b = {kind: self._part(kind, b) for kind, (_, b) in stored.items()}
         self.group = model.heads // self.W["key"].shape[1]  # heads that share a key and a value
         before = getattr(model.config, "do_layer_norm_before", True)
         norm = first_of(block.module, self.family.input_norm) if before else None
@@ -67,27 +69,29 @@ class Attention:
         self.rotary = self._rotary(call["position_embeddings"], length)
         self._mask, self._alibi = call["attention_mask"], call["alibi"]
 
-    def _projections(self) -> tuple[dict[Input, Tensor], dict[Input, Tensor]]:
-        def split(x: Tensor) -> tuple[Tensor, ...]:
-            x = x.unflatten(-1, (-1, self.d_head))
-            heads = self.model.heads
-            keys = (x.shape[-2] - heads) // 2
-            if self.family.layout == "stacked":
-                return tuple(x.split([heads, keys, keys], dim=-2))
-            x = x.unflatten(-2, (keys, -1))
-            return x[..., :-2, :].flatten(-3, -2), x[..., -2, :], x[..., -1, :]
+    def _source(self, kind: Input) -> Any:
+        return getattr(self.module, self.family.fused or f"{kind[0]}_proj")
 
+    def _part(self, kind: Input, columns: Tensor) -> Tensor:
+        """… × the columns of `_source` → … × head × d_head, for this input."""
+        x, heads, which = (
+            columns.unflatten(-1, (-1, self.d_head)),
+            self.model.heads,
+            INPUTS.index(kind),
+        )
         if self.family.layout == "separate":
-            pairs = [
-                affine(getattr(self.module, f"{i[0]}_proj"), self.model.device) for i in INPUTS
-            ]
-            W, b = (
-                tuple(x.unflatten(-1, (-1, self.d_head)) for x in xs)
-                for xs in zip(*pairs, strict=True)
-            )
-        else:
-            W, b = map(split, affine(getattr(self.module, self.family.fused), self.model.device))
-        return dict(zip(INPUTS, W, strict=True)), dict(zip(INPUTS, b, strict=True))
+            return x
+        keys = (x.shape[-2] - heads) // 2
+        if self.family.layout == "stacked":
+            return x.split([heads, keys, keys], dim=-2)[which]
+        x = x.unflatten(-2, (keys, -1))
+        return x.split([heads // keys, 1, 1], dim=-2)[which].flatten(-3, -2)
+
+    def storage(self, kind: Input, number: int) -> tuple[Any, Tensor]:
+        """The module that makes a head's query, key or value, and which of its columns do."""
+        module = self._source(kind)
+        columns = torch.arange(affine(module, self.model.device)[1].numel())
+        return module, self._part(kind, columns)[self.owner(kind, number)]
 
     def _head_norms(self) -> dict[Input, Norm]:
         """QK-norms, with gains of shape head × 1 × d_head."""

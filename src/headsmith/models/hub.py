@@ -102,6 +102,17 @@ def download(name: str, revision: str | None, cache: Path | None = None) -> Path
     )
 
 
+def commit_of(name: str, revision: str) -> str:
+    with explained(name, revision):
+        return str(hub.HfApi().model_info(name, revision=revision, timeout=_PATIENCE).sha)
+
+
+def revisions_of(name: str) -> list[str]:
+    with explained(name):
+        refs = hub.HfApi().list_repo_refs(name)
+    return [ref.name for ref in (*refs.branches, *refs.tags)]
+
+
 def _weight_patterns(files: Collection[str]) -> list[str] | None:
     for name in WEIGHT_FILES:
         if name in files:

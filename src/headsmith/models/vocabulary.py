@@ -23,10 +23,11 @@ class Vocabulary:
         flat = [i for entry in stated for i in (entry if isinstance(entry, list) else [entry])]
         special = [i for i in (*self._prefix(), *flat) if i is not None and 0 <= i < size]
         self.start: int = special[0] if special else 0
-        self._reserved = {self.start, *special}
+        self.unknown: int | None = getattr(tokenizer, "unk_token_id", None)
+        self.reserved = {self.start, *special}
         if tokenizer is not None:
             added = tokenizer.added_tokens_decoder
-            self._reserved |= {*tokenizer.all_special_ids, *(i for i in added if added[i].special)}
+            self.reserved |= {*tokenizer.all_special_ids, *(i for i in added if added[i].special)}
 
     def _prefix(self) -> list[int]:
         """What the tokenizer itself puts before a text."""
@@ -40,11 +41,11 @@ class Vocabulary:
     def _tiers(self) -> list[list[int]]:
         """Ordinary ids in order of preference. Rare or broken tokens can wreck a real model."""
         if self.tokenizer is None:
-            ids = [i for i in range(self.size) if i not in self._reserved]
+            ids = [i for i in range(self.size) if i not in self.reserved]
             return [ids[len(ids) // 50 :], ids] if len(ids) > 8 * _POOL else [ids]
         known: dict[str, int] = self.tokenizer.get_vocab()
         ordinary = sorted(
-            (i, text) for text, i in known.items() if i < self.size and i not in self._reserved
+            (i, text) for text, i in known.items() if i < self.size and i not in self.reserved
         )
         starts = [(i, t) for i, t in ordinary if t.startswith(_WORD_STARTS) and t[1:].isalpha()]
         # Low ids are common. Lower-case words are safe: on capitalised ones Pythia's loss can pass
@@ -64,7 +65,7 @@ class Vocabulary:
                 break
         return np.array(list(chosen)[: max(needed, _POOL)], dtype=np.int64)
 
-    def encode(self, text: str | Sequence[int]) -> list[int]:
+    def encode(self, text: Any) -> list[int]:
         """Token ids with exactly one start token in front."""
         if isinstance(text, str):
             if self.tokenizer is None:
@@ -74,7 +75,7 @@ class Vocabulary:
                 )
             ids = self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
         else:
-            ids = np.asarray(text).tolist()
+            ids = np.asarray(text.cpu() if hasattr(text, "cpu") else list(text)).tolist()
         for token in ids:
             if not isinstance(token, int) or not 0 <= token < self.size:
                 raise HeadsmithError(
@@ -82,6 +83,15 @@ class Vocabulary:
                     f"{self.size - 1}. Use the tokenizer that belongs to the model."
                 )
         return list(ids) if ids[:1] == [self.start] else [self.start, *ids]
+
+    @cached_property
+    def joint(self) -> str:
+        """What goes between two labels: a space, if the tokens are bare words."""
+        if self.tokenizer is None:
+            return " "
+        ids = self.pool(2)[:2].tolist()
+        bare = self.labels(ids)
+        return " " if self.tokenizer.decode(ids) == " ".join(bare) else ""
 
     def labels(self, ids: Sequence[int]) -> list[str]:
         """Each token as text. A piece of a character reads as that character and its place."""

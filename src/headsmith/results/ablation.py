@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 from headsmith.results.base import Estimate, ModelResult, ProbeRecord, Record
 from headsmith.results.scan import Copying
+from headsmith.results.text import TextStudy
 
 Method = Literal["mean", "resample", "zero"]
 METHODS = get_args(Method)
@@ -29,3 +30,8 @@ class Ablation(ModelResult):
     out_of_reach: list[int]
     effects: dict[str, float]
     details: dict[str, Effect]
+    text: TextStudy | None = None
+
+    def largest(self, count: int = 5) -> list[str]:
+        """The removals that move the loss most."""
+        return sorted(self.effects, key=lambda name: -abs(self.effects[name]))[:count]

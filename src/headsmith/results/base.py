@@ -63,11 +63,31 @@ class Result(Record):
     versions: dict[str, str]
 
     display: ClassVar[Any]  # set by `api`: the module that draws results
+    view: ClassVar[str] = ""  # the name of its views, where that is not its kind
 
     def __str__(self) -> str:
         return str(self.display.text(self))
 
     __repr__ = __str__  # the default would print every number
+
+    def _repr_html_(self) -> str:
+        return str(self.display.in_notebook(self))
+
+    @property
+    def view_name(self) -> str:
+        return self.view or self.kind
+
+    def to_html(self) -> str:
+        """The self-contained page."""
+        return str(self.display.page(self))
+
+    def figures(self) -> dict[str, Any]:
+        """The page's figures by name, as Plotly objects."""
+        return dict(self.display.figures(self))
+
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        """The page's tables by name, as records that `pandas.DataFrame` takes."""
+        return dict(self.display.tables(self))
 
     def to_json(self) -> str:
         return self.model_dump_json()

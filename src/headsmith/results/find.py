@@ -5,17 +5,11 @@ from typing import Literal
 from pydantic import PrivateAttr
 
 from headsmith.errors import HeadsmithError
-from headsmith.results.base import ProbeRecord, Record
+from headsmith.results.attention import Example
+from headsmith.results.base import ProbeRecord
 from headsmith.results.circuit import Circuit, Evidence, Input, Proof
 from headsmith.results.likeness import Likeness, Matrices
 from headsmith.results.scan import Copying, Scored
-
-
-class Example(Record):
-    """Attention on one short sequence. Row q holds the weights on keys 0 to q."""
-
-    tokens: list[str]
-    patterns: dict[str, list[list[float]]]
 
 
 class Finding(Scored):

@@ -11,11 +11,16 @@ from headsmith.results.ablation import Ablation
 from headsmith.results.base import FORMAT, Result
 from headsmith.results.build import Build
 from headsmith.results.find import Finding
+from headsmith.results.graft import Graft
+from headsmith.results.model_trace import ModelTrace
 from headsmith.results.scan import Scan
+from headsmith.results.timeline import Timeline
 from headsmith.results.trace import Trace
+from headsmith.results.train import Training
 
 KINDS: dict[str, type[Result]] = {
-    kind.model_fields["kind"].default: kind for kind in (Trace, Scan, Ablation, Finding, Build)
+    kind.model_fields["kind"].default: kind
+    for kind in (Trace, Scan, Ablation, Finding, Build, Graft, Training, Timeline)
 }
 
 
@@ -35,7 +40,8 @@ def read(path: PathLike) -> Result:
             "version cannot read. Upgrade headsmith."
         )
     try:
-        return KINDS[document["kind"]].model_validate(document)
+        real = document["kind"] == "trace" and "model" in document
+        return (ModelTrace if real else KINDS[document["kind"]]).model_validate(document)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))

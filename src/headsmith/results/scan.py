@@ -3,20 +3,8 @@
 from typing import Literal
 
 from headsmith.results.base import Estimate, ModelResult, ProbeRecord, Record
-
-
-class Chance(Record):
-    previous_token: float
-    duplicate_token: float
-    induction: float
-
-
-class HeadScores(Chance):
-    """Each `_ci` is the half-width of the score's 95% interval over sequences."""
-
-    previous_token_ci: float | None
-    duplicate_token_ci: float | None
-    induction_ci: float | None
+from headsmith.results.scores import Chance, HeadScores
+from headsmith.results.text import TextStudy
 
 
 class Copying(Record):
@@ -33,6 +21,7 @@ class Scored(ModelResult):
     copying: Copying
     # Layers whose sliding window is shorter than the repeat, so that no head there could copy.
     out_of_reach: list[int]
+    text: TextStudy | None = None
 
     def top(self, score: str = "induction", count: int = 5) -> list[str]:
         """The heads with the highest `score`, best first."""

@@ -148,6 +148,8 @@ def compare(lab: Lab, seed: int, subjects: Subjects) -> tuple[Likeness, Matrices
     shifts = {str(head): found for head, (found, _) in work.shifts.items()}
     edges = {name: pair for pairs in work.matches.values() for name, pair in pairs.items()}
     sums = {f"all>{head}": summed([*p.values()]) for head, p in work.matches.items() if len(p) > 1}
+    if len(work.matches) > 1:
+        sums["all"] = summed(list(edges.values()))
     unrotated = work.unrotated_shares()
     matches = {
         name: Match(**dict(_token_matrix(pair)), unrotated_share=unrotated.get(name))

@@ -1,0 +1,47 @@
+"""The circuit's heads for work that needs no proof: from a saved result, or from a quick search."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from headsmith.analysis.lab import Lab
+from headsmith.analysis.likeness.compare import stand_ins
+from headsmith.analysis.search.search import Search
+from headsmith.errors import HeadsmithError
+from headsmith.heads import Head, read_heads
+from headsmith.models.checks import check_weights
+from headsmith.models.model import Model
+from headsmith.probes.repeats import Recipe
+from headsmith.results.find import Finding
+
+
+@dataclass(frozen=True)
+class Chosen:
+    lab: Lab
+    previous: list[Head]
+    induction: list[Head]
+    by: Literal["search", "circuit", "score"]  # "score": there is no circuit, so the best-scoring
+
+
+def choose(model: Model, recipe: Recipe, saved: Finding | None) -> Chosen:
+    if saved is None:
+        search = Search.begin(model, recipe)
+        lab, previous, induction = search.lab, search.previous, search.induction
+    else:
+        if saved.model.fingerprint != model.description.fingerprint:
+            raise HeadsmithError(
+                f"--circuit was found in other weights ({saved.model.id}, fingerprint "
+                f"{saved.model.fingerprint[:8]}) than those of {model.name} "
+                f"({model.description.fingerprint[:8]}). Run find on this model, or drop --circuit."
+            )
+        check_weights(model)
+        lab, circuit = Lab(model, recipe.draw()), saved.circuit
+        previous, induction = (
+            read_heads(circuit.previous_token_heads),
+            read_heads(circuit.induction_heads),
+        )
+    if previous and induction:
+        return Chosen(lab, previous, induction, "search" if saved is None else "circuit")
+    best = stand_ins(lab, previous, induction)
+    return Chosen(
+        lab, [h for h in best.previous if h not in best.induction], best.induction, "score"
+    )

@@ -1,0 +1,123 @@
+"""Follow one text through chosen heads of a real model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headsmith.analysis.direct import Readout
+from headsmith.analysis.interventions import removals
+from headsmith.analysis.lab import Lab
+from headsmith.analysis.patterns import Collector, example_of
+from headsmith.analysis.toy_trace import trace_words
+from headsmith.heads import Head, names_of
+from headsmith.models.checks import require_finite
+from headsmith.models.model import Model, to_numpy
+from headsmith.models.paths import Paths
+from headsmith.models.running import Plan, Recording
+from headsmith.probes.repeats import Recipe
+from headsmith.results.base import versions_of
+from headsmith.results.model_trace import ModelTrace, TracedHead, Without
+
+_SHOWN = 5
+Groups = Mapping[Any, Sequence[Head]]  # by role
+
+
+class _Names:
+    """One distinct name for each token id: two ids can read alike."""
+
+    def __init__(self, model: Model, ids: Sequence[int], labels: Sequence[str]) -> None:
+        self.model = model
+        self.given: dict[int, str] = {}
+        self.taken: dict[str, int] = {}
+        for token, label in zip(ids, labels, strict=True):
+            self(token, label)
+
+    def __call__(self, token: int, label: str | None = None) -> str:
+        if token not in self.given:
+            label = label or self.model.vocabulary.labels([token])[0]
+            self.given[token] = f"{label}#{token}" if label in self.taken else label
+            self.taken[self.given[token]] = token
+        return self.given[token]
+
+
+def _next_token(model: Model, tokens: np.ndarray, plan: Plan) -> np.ndarray:
+    hidden = model.run(tokens, plan)
+    assert hidden is not None
+    logits = model.unembedding.logits(hidden[0, -1])
+    require_finite(model, logits)
+    return to_numpy(logits.softmax(-1))
+
+
+def trace_model(
+    lab: Lab, recipe: Recipe, text: str | None, ids: list[int], groups: Groups, chosen_by: Any
+) -> ModelTrace:
+    model, tokens = lab.model, np.array([ids])
+    labels = model.vocabulary.labels(ids)
+    name = _Names(model, ids[1:], labels[1:])
+    words = [name(token) for token in ids[1:]]
+    toy = trace_words(words, list(dict.fromkeys(words)))
+    roles = {head: role for role, heads in groups.items() for head in heads}
+    collector, recording = Collector(model, list(roles), len(ids)), Recording()
+    probabilities = _next_token(model, tokens, Plan(watch=collector, record=recording))
+    best = int(probabilities.argmax())
+    expected = None if toy.expected is None else name.taken[toy.expected]
+
+    def likeliest(values: np.ndarray) -> dict[str, float]:
+        shown = {
+            *np.argsort(-values)[:_SHOWN].tolist(),
+            best,
+            best if expected is None else expected,
+        }
+        return {
+            name(token): float(values[token]) for token in sorted(shown, key=lambda t: -values[t])
+        }
+
+    def adds(token: int | None) -> dict[Head, float]:
+        if token is None or model.family is None:
+            return {}
+        readout = Readout(Paths(model, recording), np.array([[token]]), slice(-1, None))
+        return {
+            h: float(readout.effects(h.layer, lab.means.z[h.layer])[0, 0, h.number]) for h in roles
+        }
+
+    to_prediction, to_expected = adds(best), adds(expected)
+    heads, without = {}, {}
+    for head, role in roles.items():
+        # A previous-token head does its part where the match is, and not at the end.
+        query = (
+            toy.match_positions[-1] if role == "previous_token" and toy.matched else len(ids) - 1
+        )
+        row = collector.patterns[head][query]
+        heads[str(head)] = TracedHead(
+            role=role,
+            query=query,
+            key=int(row.argmax()),
+            weight=float(row.max()),
+            adds_to_prediction=to_prediction.get(head),
+            adds_to_expected=to_expected.get(head),
+        )
+    for role, group in groups.items():
+        plan = Plan(removals(group, lab.means.z), resume=(recording, min(group).layer))
+        left = likeliest(_next_token(model, tokens, plan))
+        without[role] = Without(
+            heads=names_of(group), prediction=next(iter(left)), probabilities=left
+        )
+    leader = (groups.get("induction") or list(roles))[0]
+    return ModelTrace(
+        versions=versions_of(),
+        model=model.description,
+        text=text,
+        token_ids=ids,
+        probes=recipe.describe(lab.probes),
+        chosen_by=chosen_by,
+        prediction=name(best),
+        matched=toy.matched,
+        expected=toy.expected,
+        probabilities=likeliest(probabilities),
+        attention=collector.patterns[leader][-1].tolist(),
+        heads=heads,
+        without=without,
+        example=example_of(labels, collector.patterns),
+        toy=toy,
+    )

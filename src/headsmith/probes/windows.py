@@ -1,0 +1,151 @@
+"""Documents cut into windows of token ids, kept on disk so that memory does not grow with them."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import xxhash
+
+from headsmith.errors import HeadsmithError, require_range
+from headsmith.probes.documents import Document, TextSource
+from headsmith.progress import announce
+from headsmith.results.text import TextCounts
+
+WINDOW, LONGEST_WINDOW = 512, 4096
+_HEADER = 3  # document, first token, length
+
+
+class Encoder(Protocol):
+    start: int
+    unknown: int | None
+
+    def encode(self, text: Any) -> list[int]: ...
+
+
+@dataclass(frozen=True)
+class Window:
+    document: int
+    offset: int  # tokens of the document before this window
+    tokens: np.ndarray  # the start token, then the document's
+
+
+def window_size(asked: int | None, context: int | None) -> int:
+    if asked is not None:
+        require_range("window", asked, 4, min(LONGEST_WINDOW, context or LONGEST_WINDOW))
+    return asked or min(WINDOW, context or WINDOW)
+
+
+class Corpus:
+    """Reads the whole text at once, so that a fault on its last line costs no model time."""
+
+    def __init__(self, source: TextSource, vocabulary: Encoder, size: int) -> None:
+        self.name, self.size, self.counts = source.name, size, TextCounts()
+        self.blank = (vocabulary.start, -1 if vocabulary.unknown is None else vocabulary.unknown)
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
+        digest, counts, repeats = xxhash.xxh3_128(), self.counts, False
+        try:
+            for document in source.documents():
+                before = counts.windows
+                for window in _windows(document, vocabulary, size):
+                    ids = window.tokens
+                    self._spool.write(
+                        np.r_[window.document, window.offset, len(ids), ids]
+                        .astype(np.int64)
+                        .tobytes()
+                    )
+                    digest.update(ids.astype("<i8").tobytes())
+                    known = ids[~np.isin(ids, self.blank)]
+                    repeats = repeats or len(np.unique(known)) < len(known)
+                    counts.windows += 1
+                    counts.tokens += len(ids) - 1
+                    counts.unknown_tokens += int(
+                        ((ids == self.blank[1]) & (ids != self.blank[0])).sum()
+                    )
+                    counts.longest_window = max(counts.longest_window, len(ids))
+                    announce("Reading the text", counts.windows)
+                counts.documents += 1
+                counts.skipped += counts.windows == before
+                counts.cuts += max(0, counts.windows - before - 1)
+            if not repeats:
+                raise HeadsmithError(self._no_repeat(source))
+        except BaseException:
+            self.close()
+            raise
+        self.fingerprint = digest.hexdigest()
+
+    def _no_repeat(self, source: TextSource) -> str:
+        counts = self.counts
+        if not counts.tokens:
+            return (
+                f"There is nothing in {self.name}: it is empty. Give a text in which some words "
+                "come twice."
+            )
+        unknown = f", {counts.unknown_tokens} of them unknown to the tokenizer" * bool(
+            counts.unknown_tokens
+        )
+        name = (
+            isinstance(source.given, str)
+            and source.name == "the text"
+            and len(source.given.split()) == 1
+        )
+        return (
+            f"No token repeats within a document of {self.name} ({counts.tokens} "
+            f"tokens{unknown}), so "
+            "induction has nothing to match. Give a longer text, or one in which some words "
+            "come twice." + " If you meant a file, there is none of that name." * name
+        )
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def __iter__(self) -> Iterator[Window]:
+        self._spool.seek(0)
+        while header := self._spool.read(8 * _HEADER):
+            document, offset, length = np.frombuffer(header, np.int64).tolist()
+            yield Window(
+                document, offset, np.frombuffer(self._spool.read(8 * length), np.int64).copy()
+            )
+
+
+def _ids(document: Document, vocabulary: Encoder) -> Iterator[list[int]]:
+    if document.ids is not None:
+        yield vocabulary.encode(document.ids)[1:]
+    lead = ""
+    for piece in document.pieces:
+        # Encoded after a stand-in word, so that no tokenizer takes the piece for a new text.
+        lead = lead if piece[0].isspace() else ""
+        yield vocabulary.encode(lead + piece)[len(vocabulary.encode(lead)) :]
+        lead = "a"
+
+
+def _windows(document: Document, vocabulary: Encoder, size: int) -> Iterator[Window]:
+    held: list[int] = []
+    offset, step = 0, size - 1
+    for ids in _ids(document, vocabulary):
+        held += ids
+        whole = len(held) - len(held) % step
+        for start in range(0, whole, step):
+            yield Window(
+                document.number,
+                offset + start,
+                np.array([vocabulary.start, *held[start : start + step]]),
+            )
+        held, offset = held[whole:], offset + whole
+    if held:
+        yield Window(document.number, offset, np.array([vocabulary.start, *held]))
+
+
+def batches(windows: Iterable[Window], room: Callable[[int], int]) -> Iterator[list[Window]]:
+    """Neighbours together, as many as `room` allows at the length of the longest."""
+    batch: list[Window] = []
+    longest = 0
+    for window in windows:
+        longest = max(longest, len(window.tokens))
+        if batch and len(batch) >= room(longest):
+            yield batch
+            batch, longest = [], len(window.tokens)
+        batch.append(window)
+    if batch:
+        yield batch

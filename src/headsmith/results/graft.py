@@ -1,0 +1,57 @@
+"""A model with hand-built weights in place of learned ones."""
+
+from typing import Literal, get_args
+
+from headsmith.results.base import Estimate, ModelResult, ProbeRecord, Record
+
+Part = Literal["shift", "match", "both"]
+PARTS = get_args(Part)
+
+
+class Standing(Record):
+    copy_accuracy: Estimate
+    copy_loss: Estimate
+    prose_loss: Estimate
+
+
+class HeadSetting(Record):
+    prefix: int  # tokens that the match was solved to compare
+    gain: float  # the score of a typical match
+    rest: float  # the start token's score, as a share of that
+
+
+class Trial(Record):
+    """One setting of the match, measured on the tuning data."""
+
+    settings: dict[str, HeadSetting]
+    standing: Standing
+
+
+class Graft(ModelResult):
+    """`model` is the source. The three standings are on data kept out of fitting and tuning."""
+
+    kind: Literal["graft"] = "graft"
+    out: str
+    fingerprint: str
+    part: Part
+    allow: float | None
+    previous_token_heads: list[str]
+    induction_heads: list[str]
+    kept_keys: dict[str, list[str]]  # heads whose key was left alone, and who shares it
+    shift: dict[str, float]  # the grafted head's attention one step back
+    original: Standing
+    wiped: Standing
+    grafted: Standing
+    search_sequences: int
+    probes: ProbeRecord
+    prose: str
+    prose_tokens: int
+    curve: list[Trial]
+    chosen: int | None
+    tuning_original: Standing | None
+    prose_limit: float | None  # on the tuning prose
+    notes: list[str]
+
+    @property
+    def standings(self) -> dict[str, Standing]:
+        return {"original": self.original, "wiped": self.wiped, "grafted": self.grafted}

@@ -1,0 +1,242 @@
+"""`--text`: against plain loops, and on files as people really save them."""
+
+import json
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import tiny
+
+import headsmith
+from headsmith import HeadsmithError
+from headsmith.handmade.words import stock_words
+from headsmith.probes import documents
+from headsmith.probes.matches import matches_in
+
+random = np.random.default_rng(0)
+DOCUMENTS = [[1, *random.integers(3, 14, n).tolist()] for n in (40, 2, 300, 17, 1, 90)]
+FRUIT = " ".join(np.array(stock_words(20))[random.integers(0, 20, 30)])
+STORY = f"{FRUIT}\nowl fox\n\n{FRUIT} owl"
+
+
+def prefix(ids, q, j):
+    return next(n for n in range(j + 1) if ids[q - n] != ids[j - n] or j == n)
+
+
+@given(st.lists(st.integers(1, 3), max_size=30))
+def test_matches_equal_a_plain_search(tokens):
+    ids = [0, *tokens]
+    found = matches_in(np.array(ids), (0,))
+    for q in range(len(ids)):
+        earlier = [j for j in range(1, q) if ids[j] == ids[q]]
+        assert np.flatnonzero(found.induction[q]).tolist() == [j + 1 for j in earlier]
+        assert found.prefix[q] == max((prefix(ids, q, j) for j in earlier), default=0)
+        assert found.distance[q] == (q - earlier[-1] if earlier else 0)
+        assert found.predicted[q] == any(ids[q + 1 : q + 2] == [ids[j + 1]] for j in earlier)
+
+
+@pytest.mark.parametrize("variant", ["gpt2", "llama", "bloom"])
+def test_scores_and_curves_equal_a_plain_loop(variant):
+    plain = tiny(variant, "eager")
+    text = headsmith.scan(plain, text=DOCUMENTS).text
+    rows = {
+        "previous_token": [],
+        "duplicate_token": [],
+        "induction": [],
+        "chance": [],
+        "two": [],
+        "far": [],
+    }
+    for ids in DOCUMENTS:
+        pattern = reference.patterns(plain, [ids])[2, 0, 4]
+        for q in range(1, len(ids)):
+            rows["previous_token"].append(pattern[q, q - 1])
+            if earlier := [j for j in range(1, q) if ids[j] == ids[q]]:
+                score = sum(pattern[q, j + 1] for j in earlier)
+                rows["duplicate_token"].append(pattern[q, earlier].sum())
+                rows["induction"].append(score)
+                rows["chance"].append(len(earlier) / (q + 1))
+                rows["two"] += [score] * (max(prefix(ids, q, j) for j in earlier) in (2, 3))
+                rows["far"] += [score] * (16 <= q - earlier[-1] < 32)
+    got = text.heads["2.4"].model_dump() | {"chance": text.chance.induction}
+    got |= {
+        "two": text.curves.by_prefix.heads["2.4"][1],
+        "far": text.curves.by_distance.heads["2.4"][4],
+    }
+    assert {name: got[name] for name in rows} == pytest.approx(
+        {n: np.mean(v) for n, v in rows.items()}, abs=1e-5
+    )
+    assert text.counts.matched == len(rows["induction"])
+
+
+def test_effects_and_passages_equal_a_plain_loop():
+    plain = tiny("gpt_neox", "eager")
+    ablation = headsmith.ablate(plain, "1.2", text=DOCUMENTS)
+    mean = torch.cat([reference.outputs(plain, [ids])[1][0] for ids in DOCUMENTS]).mean(0)
+    rows = []
+
+    def losses(ids):
+        return (
+            -plain(torch.tensor([ids])).logits[0, :-1].log_softmax(-1)[range(len(ids) - 1), ids[1:]]
+        )
+
+    for number, ids in enumerate(DOCUMENTS, start=1):
+        intact = losses(ids)
+        with reference.replacing(plain, "1.2", mean):
+            rise = losses(ids) - intact
+        pairs = list(pairwise(ids))
+        rows += [
+            (number, q, pair in pairs[1:q], intact[q], rise[q]) for q, pair in enumerate(pairs)
+        ]
+    document, position, predicted, intact, rise = np.array(rows, dtype=float).T
+    text, predicted = ablation.text, predicted > 0
+    effect = text.effects["1.2"].rise
+    assert text.loss.overall.value == pytest.approx(intact.mean(), abs=1e-5)
+    assert (effect.predicted.value, effect.rest.value) == pytest.approx(
+        (rise[predicted].mean(), rise[~predicted].mean()), abs=1e-5
+    )
+    assert effect.by_position[3] == pytest.approx(rise[(position + 1) // 8 == 1].mean(), abs=1e-5)
+    early, late = (
+        intact[(document == 3) & (low <= position + 1) & (position + 1 <= high)]
+        for low, high in (text.early, text.late)
+    )
+    assert text.loss.late_minus_early.value == pytest.approx(late.mean() - early.mean(), abs=1e-5)
+    best, passage = np.where(position > 0, rise, 0).argmax(), text.passages["1.2"].helps[0]
+    assert (passage.document, passage.token) == (document[best], position[best])
+    marked = {piece.mark: piece.text.strip() for piece in passage.pieces}
+    ids = DOCUMENTS[passage.document - 1]
+    assert (marked["current"], marked["next"]) == (
+        f"#{ids[passage.token]}",
+        f"#{ids[passage.token + 1]}",
+    )
+
+
+def numbers(value):
+    if isinstance(value, dict | list):
+        return [
+            n
+            for item in (value.values() if isinstance(value, dict) else value)
+            for n in numbers(item)
+        ]
+    return [value] if isinstance(value, int | float) else []
+
+
+def test_mixed_lengths_give_the_same_figures_batched_as_one_by_one(monkeypatch):
+    model, figures = headsmith.load(tiny("llama")), []
+    for size in (1, 6):
+        monkeypatch.setattr("headsmith.models.model.Model.batch_size", lambda *_, size=size: size)
+        figures.append(numbers(headsmith.ablate(model, "0.1", text=DOCUMENTS).text.model_dump()))
+    assert figures[0] == pytest.approx(figures[1], abs=1e-4)
+
+
+def test_the_planted_circuit_scores_one_at_every_prefix_and_distance(toy):
+    found = headsmith.find(toy, text=[STORY, STORY + " gibberish gibberish"])
+    text = found.text
+    for curves in (text.curves, text.probe_curves):
+        assert curves.by_prefix.buckets[:5] == [1, 2, 4, 8, 16]
+        assert min(*curves.by_prefix.heads["1.0"], *curves.by_distance.heads["1.0"]) > 0.99
+    assert text.counts.unknown_tokens == 2
+    assert text.effects["induction heads"].rise.predicted.value > 1
+    assert text.effects["control 1"].rise.overall.value == pytest.approx(0, abs=1e-5)
+    marked = {piece.mark: piece.text for piece in text.passages["1.0"].helps[0].pieces}
+    assert marked["attended"] == marked["next"]
+    assert "On your text" in str(found)
+    assert "On your text" in found.to_html()
+
+
+def test_a_result_holds_only_the_passages_that_it_shows(toy):
+    words = ["apple", "kiwi", "apple", "kiwi"] * 20 + ["wolf"] + ["apple", "kiwi"] * 20
+    assert "wolf" not in headsmith.scan(toy, text=" ".join(words)).to_json()
+
+
+def test_what_was_cut_or_skipped_is_counted(toy):
+    counts = headsmith.scan(toy, text=["kiwi pear " * 50, " \n", "kiwi"], window=32).text.counts
+    assert (counts.documents, counts.skipped, counts.windows, counts.cuts, counts.tokens) == (
+        3,
+        1,
+        5,
+        3,
+        101,
+    )
+
+
+JSON_LINE = json.dumps({"id": 1, "text": STORY}).encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", STORY.encode()),
+        ("A.TXT", b"\xef\xbb\xbf" + STORY.replace("\n", "\r\n").encode() + b"\r\n\r\n"),
+        ("a.jsonl", JSON_LINE),
+        ("A.JSONL", b"\xef\xbb\xbf" + JSON_LINE + b"\r\n\r\n \r\n"),
+        ("data", JSON_LINE + b"\n"),
+    ],
+)
+def test_files_as_people_save_them(command, toy, tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    wanted = headsmith.scan(toy, text=STORY).to_dict()["text"] | {"source": ""}
+    assert command.json("scan", toy, "--text", tmp_path / name)["text"] | {"source": ""} == wanted
+    assert (
+        command.json("scan", toy, "--text", "-", stdin=content)["text"] | {"source": ""} == wanted
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.txt", STORY.encode("utf-16"), "not UTF-8"),
+        ("a.txt", STORY.encode("utf-16-le"), "not UTF-8"),
+        ("a.txt", "café café".encode("cp1252"), "not UTF-8"),
+        ("a.jsonl", JSON_LINE + b"\n\n{oops\n", "Line 3 of a.jsonl is not JSON"),
+        ("a.jsonl", JSON_LINE + b'\n{"body": "kiwi"}', 'Line 2 of a.jsonl has no "text"'),
+        ("a.txt", b"apple kiwi pear", "No token repeats"),
+        ("a.txt", b"never seen never seen", "4 of them unknown"),
+        ("a.txt", b"\n\n", "empty"),
+        ("a.txt", None, "There is no file"),
+    ],
+)
+def test_a_bad_file_is_named(command, toy, tmp_path, name, content, cause):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    assert cause in command.refuses("scan", toy, "--text", tmp_path / name)
+
+
+def test_python_values(toy):
+    model, ids = headsmith.load(toy), [2, 3, 4, 2, 3]
+    forms = (
+        "apple banana cherry apple banana",
+        ids,
+        [0, *ids],
+        [ids],
+        torch.tensor([ids]),
+        np.array(ids),
+        iter([ids]),
+    )
+    assert len({headsmith.scan(model, text=form).text.fingerprint for form in forms}) == 1
+    for bad, cause in (
+        (3, "Give a path"),
+        ([2.5], "Give strings"),
+        ([2, 99], "not a token id"),
+        ("notes.txt", "meant a file"),
+    ):
+        with pytest.raises(HeadsmithError, match=cause):
+            headsmith.scan(model, text=bad)
+
+
+@pytest.mark.hub
+def test_a_file_read_in_pieces_gives_the_tokens_of_the_whole(pythia, monkeypatch):
+    text = Path(documents.__file__).read_text()[:1500].rstrip()
+    whole = headsmith.scan(
+        pythia, text=pythia._model.vocabulary.encode(text), window=64, sequences=1
+    )
+    monkeypatch.setattr(documents, "_PIECE", 61)
+    assert (
+        headsmith.scan(pythia, text=text, window=64, sequences=1).text.fingerprint
+        == whole.text.fingerprint
+    )
