@@ -1,7 +1,20 @@
-"""What a trace of the toy means, in words that the terminal and the page share."""
+"""What a trace means, in words that the terminal and the page share."""
 
+from headsmith.results.model_trace import ModelTrace
 from headsmith.results.trace import Trace
 from headsmith.views.text import counted, legible, listed
+
+GROUPS = {
+    "induction": "induction heads",
+    "previous_token": "previous-token heads",
+    "named": "these heads",
+}
+CHOSEN_BY = {
+    "search": "heads found by a search",
+    "circuit": "heads from a saved result",
+    "name": "heads as named",
+    "score": "no circuit was found, so these are the best-scoring heads",
+}
 
 
 def conclusion(trace: Trace) -> str:
@@ -62,3 +75,23 @@ def faults(trace: Trace) -> list[str]:
             "Raise the third gain."
         )
     return found
+
+
+def real_conclusion(trace: ModelTrace) -> list[str]:
+    def chance(word: str, probabilities: dict[str, float]) -> str:
+        return f"{legible(word)} ({probabilities[word]:.2f})"
+
+    sentences = [f"The model predicts {chance(trace.prediction, trace.probabilities)}."]
+    if trace.expected not in (None, trace.prediction):
+        sentences[0] += f" It gives less to {chance(str(trace.expected), trace.probabilities)}."
+    for role, run in trace.without.items():
+        left = (
+            ""
+            if run.prediction == trace.prediction
+            else f", and {chance(trace.prediction, run.probabilities)}"
+        )
+        article = "" if role == "named" else "the "
+        sentences.append(
+            f"Without {article}{GROUPS[role]}: {chance(run.prediction, run.probabilities)}{left}."
+        )
+    return [*sentences, f"The toy, on the same tokens. {conclusion(trace.toy)}"]

@@ -1,10 +1,15 @@
-"""What a finding says, in words that the terminal and the page share."""
+"""What results say, in words that the terminal and the page share."""
 
+from headsmith.results.ablation import Ablation
+from headsmith.results.build import Build
 from headsmith.results.circuit import Proof
 from headsmith.results.find import Finding
+from headsmith.results.graft import Graft
+from headsmith.results.timeline import Timeline
+from headsmith.results.train import Training
 from headsmith.views.text import counted, interval, listed, number
 
-GROUPS = {"induction": "induction heads", "previous_token": "previous-token heads"}
+_REPLACED_BY = {"mean": "their mean", "resample": "their output on other probes", "zero": "zero"}
 STAND_INS = "No wired circuit was found, so these are the weights of the best-scoring heads."
 
 
@@ -36,7 +41,86 @@ def sufficiency(proof: Proof) -> str:
         return "The model does not copy, so there is no share of its copying to keep or lose."
     back = f" (90% with {counted(len(enough.returned), 'head')} back)" if enough.returned else ""
     return (
-        f"With no other head the members keep {enough.kept:z.0%} of the copying{back}; with "
-        f"hand-built patterns, {1 - ideal.value:z.0%}. Without them {proof.unexplained:z.0%} "
-        "remains."
+        f"The members alone keep {enough.kept:z.0%} of the copying{back}, and without them "
+        f"{proof.unexplained:z.0%} remains. "
+        f"Given hand-built patterns, they bring the whole model to {1 - ideal.value:z.0%}."
     )
+
+
+def removal(ablation: Ablation) -> str:
+    return (
+        f"Removed heads output {_REPLACED_BY[ablation.method]}. Damage is 0 at the intact loss "
+        f"({number(ablation.copying.loss.value)}), and 1 at the loss with nothing to copy "
+        f"({number(ablation.no_repeat.loss.value)})."
+    )
+
+
+def planted(build: Build) -> list[tuple[str, str]]:
+    circuit = build.circuit
+    return [
+        ("Previous-token heads", listed(circuit.previous_token_heads)),
+        ("Induction heads", listed(circuit.induction_heads)),
+        *((f"Head {head}", job) for head, job in circuit.other_route.items()),
+        ("Decoys", listed(f"{head} ({kind})" for head, kind in circuit.decoys.items())),
+        ("find should say", circuit.verdict),
+    ]
+
+
+def training(run: Training) -> str:
+    options = run.options
+    return (
+        f"{options['layers']} layers × {options['heads']} heads, {options['positions']} positions, "
+        f"{options['recipe']} recipe, seed {options['seed']}; "
+        f"{counted(len(run.curve), 'checkpoint')}"
+    )
+
+
+def followed(timeline: Timeline, shown: int) -> str:
+    opened = len(timeline.checkpoints)
+    which = "best-scoring heads (it has no circuit)" if timeline.stand_ins else "circuit"
+    return (
+        f"{shown} shown, of {opened} opened and {opened + timeline.not_opened} in all. Shift, "
+        "match and copy are "
+        f"those of the last checkpoint's {which}: {listed(timeline.previous_token_heads)} into "
+        f"{listed(timeline.induction_heads)}."
+    )
+
+
+def grafted(graft: Graft) -> list[tuple[str, str]]:
+    facts = [
+        ("Shift", f"{head}, whose attention one step back is now {score:.2f}")
+        for head, score in graft.shift.items()
+    ]
+    if graft.chosen is not None:
+        setting = next(iter(graft.curve[graft.chosen].settings.values()))
+        compared = "one token" if setting.prefix == 1 else f"up to {setting.prefix} tokens"
+        facts.append(
+            (
+                "Match",
+                f"{listed(graft.induction_heads)}, comparing {compared}; the best of "
+                f"{len(graft.curve)} settings",
+            )
+        )
+    return facts
+
+
+def graft_outcome(graft: Graft) -> str:
+    accuracy = graft.grafted.copy_accuracy.value - graft.original.copy_accuracy.value
+    prose = graft.grafted.prose_loss.value - graft.original.prose_loss.value
+    return (
+        f"Against the original, the graft moves copy accuracy by {accuracy:+z.2f} and prose loss "
+        f"by {prose:+z.3f} nats."
+    )
+
+
+def graft_notes(graft: Graft) -> list[str]:
+    notes = [
+        f"Judged on {graft.probes.sequences} probes and {graft.prose_tokens:,} tokens of "
+        f"{graft.prose}, kept out of the fit."
+    ]
+    if graft.kept_keys:
+        notes.append(
+            f"Other heads share the keys of {listed(graft.kept_keys)}, so those keys are "
+            "still the learned ones, and only the queries were replaced."
+        )
+    return notes + graft.notes

@@ -55,3 +55,7 @@ def setting(model: ModelRecord, probes: ProbeRecord) -> str:
         f"{counted(probes.sequences, probes.kind + ' probe')} of {probes.length} tokens, seed "
         f"{probes.seed}"
     )
+
+
+def bucket(start: int) -> str:
+    return "1" if start == 1 else f"{start}–{2 * start - 1}"

@@ -11,7 +11,7 @@ from headsmith.results.base import Result
 def show(result: Result, console: Console | None = None) -> None:
     """Each kind of result has a module of the same name, loaded only when it is needed."""
     console = console or Console()
-    for part in import_module(f"{__name__}.{result.kind}").parts(result):
+    for part in import_module(f"{__name__}.{result.view_name}").parts(result):
         console.print(part)
 
 

@@ -5,7 +5,9 @@ from rich.table import Table
 from headsmith.results.circuit import Proof
 from headsmith.results.find import Finding
 from headsmith.views import story
+from headsmith.views.lessons import GROUPS
 from headsmith.views.terminal.pieces import BLANK, Parts, heading, labelled, lead, line, table
+from headsmith.views.terminal.text import text_parts
 from headsmith.views.text import interval, number
 
 _SHOWN = 5
@@ -26,6 +28,7 @@ def parts(finding: Finding) -> Parts:
         yield from (BLANK, _members(finding))
     if finding.proof:
         yield from (BLANK, _necessity(finding.proof), line(story.sufficiency(finding.proof)))
+    yield from text_parts(finding.text, circuit.induction_heads, circuit.previous_token_heads)
     yield BLANK
     if likeness.stand_ins:
         yield line(story.STAND_INS, "dim")
@@ -60,7 +63,7 @@ def _members(finding: Finding) -> Table:
 def _necessity(proof: Proof) -> Table:
     rows = [
         [
-            story.GROUPS[role],
+            GROUPS[role],
             interval(group.effect.damage)
             if group.effect.damage
             else f"{interval(group.effect.loss_rise)} nats",

@@ -1,14 +1,18 @@
 """Lines and tables. Everything is plain `Text`, so no token is ever read as markup."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from headsmith.probes.repeats import ROLES
 from headsmith.results.base import ModelRecord, ProbeRecord
-from headsmith.views.text import inert, listed, setting
+from headsmith.results.scores import Chance, HeadScores
+from headsmith.views.text import inert, listed, number, setting, with_error
 
+Item = TypeVar("Item")
 Parts = Iterator[RenderableType]
 BLANK = Text()
 
@@ -52,3 +56,21 @@ def heading(model: ModelRecord, probes: ProbeRecord, out_of_reach: Sequence[int]
             "A shorter --length lets their heads copy.",
             "yellow",
         )
+
+
+def score_table(heads: Mapping[str, HeadScores], chance: Chance) -> Table:
+    rows = [
+        [
+            head,
+            *(with_error(getattr(scores, role), getattr(scores, f"{role}_ci")) for role in ROLES),
+        ]
+        for head, scores in heads.items()
+    ]
+    rows.append(["chance", *(number(getattr(chance, role)) for role in ROLES)])
+    return table(["head", "previous token", "duplicate token", "induction"], rows)
+
+
+def thinned(items: Sequence[Item], most: int) -> list[Item]:
+    """Evenly spread, with the first and the last."""
+    picks = {round(n * (len(items) - 1) / (most - 1)) for n in range(most)}
+    return [items[n] for n in sorted(picks)]

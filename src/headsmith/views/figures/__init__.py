@@ -1,0 +1,1 @@
+"""Plotly figures as plain dictionaries, so that a page needs only plotly's JavaScript."""

@@ -1,0 +1,44 @@
+"""What a study of the user's text says, in words that the terminal and the page share."""
+
+from collections.abc import Sequence
+
+from headsmith.results.text import TextStudy
+from headsmith.views.text import counted, interval
+
+
+def extent(study: TextStudy) -> str:
+    counts = study.counts
+    notes = [counted(counts.cuts, "cut"), f"{counts.skipped:,} empty skipped"]
+    notes += [f"{counts.unknown_tokens:,} unknown tokens"] * bool(counts.unknown_tokens)
+    return (
+        f"{counted(counts.tokens, 'token')} of {study.source}: "
+        f"{counted(counts.documents, 'document')} in "
+        f"{counted(counts.windows, 'window')} of up to {study.window} ({', '.join(notes)}). "
+        f"{counts.matched / counts.tokens:.0%} came before, and an earlier match predicts "
+        f"{counts.predicted / counts.tokens:.0%}."
+    )
+
+
+def leading_heads(study: TextStudy, induction: Sequence[str], count: int) -> list[str]:
+    return list(induction or sorted(study.heads, key=lambda head: -study.heads[head].induction))[
+        :count
+    ]
+
+
+def main_removals(study: TextStudy, count: int) -> list[str]:
+    """The groups, then the single heads that matter most."""
+    effects = study.effects
+    names = [name for name, effect in effects.items() if effect.role != "control"]
+    return sorted(
+        names, key=lambda n: (effects[n].role != "group", -abs(effects[n].rise.overall.value))
+    )[:count]
+
+
+def learning(study: TextStudy) -> str:
+    late, early = (f"{low} to {high}" for low, high in (study.late, study.early))
+    return (
+        f"Late minus early is the loss at positions {late} less that at {early}, in the same "
+        "windows: "
+        f"{interval(study.loss.late_minus_early)} nats when intact. Below zero, the model "
+        "learns from its context."
+    )
