@@ -1,0 +1,1 @@
+"""A small model trained until the circuit forms."""

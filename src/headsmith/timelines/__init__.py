@@ -1,0 +1,1 @@
+"""The circuit across checkpoints: where they come from, resuming, and where the work runs."""

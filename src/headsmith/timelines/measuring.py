@@ -1,0 +1,93 @@
+"""Measure one checkpoint. The same function runs in this process and on a Ray worker."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from headsmith.analysis.lab import Lab
+from headsmith.analysis.likeness.arrays import excerpt
+from headsmith.analysis.likeness.compare import Comparison, Subjects
+from headsmith.analysis.likeness.identities import diagonal, summed
+from headsmith.analysis.scan import head_scores
+from headsmith.errors import HeadsmithError
+from headsmith.models.hub import NoWeights
+from headsmith.models.loading import open_model
+from headsmith.models.quiet import quiet
+from headsmith.probes.repeats import Recipe
+from headsmith.progress import listening
+from headsmith.results.timeline import Point
+from headsmith.timelines.sources import Checkpoint
+
+EXCERPT = 24  # smaller than `find`'s, since there are three for each of hundreds of checkpoints
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """What is the same for every checkpoint."""
+
+    recipe: Recipe
+    subjects: Subjects
+    tokenizer: Any
+    shape: tuple[int, int, int]  # layers, heads, vocabulary
+    device: str | None
+    dtype: str | None
+
+
+def gap(checkpoint: Checkpoint, error: HeadsmithError) -> Point:
+    note = "It has no weights." if isinstance(error, NoWeights) else str(error)
+    return Point(step=checkpoint.step, name=checkpoint.name, status="missing", note=note)
+
+
+def fetch_and_measure(checkpoint: Checkpoint, yardstick: Yardstick) -> Point:
+    try:
+        with quiet(), checkpoint.fetched(None) as folder:
+            return measure(checkpoint, folder, yardstick)
+    except NoWeights as error:
+        return gap(checkpoint, error)
+
+
+def measure(checkpoint: Checkpoint, folder: Path, yardstick: Yardstick) -> Point:
+    """A checkpoint that cannot be read, or has diverged, is a gap and does not end the run."""
+    try:
+        with listening(lambda *_: None):
+            return _measure(checkpoint, folder, yardstick)
+    except HeadsmithError as error:
+        return gap(
+            checkpoint,
+            HeadsmithError(str(error).replace(str(folder), checkpoint.name))
+            if not isinstance(error, NoWeights)
+            else error,
+        )
+
+
+def _measure(checkpoint: Checkpoint, folder: Path, yardstick: Yardstick) -> Point:
+    model = open_model(folder, yardstick.tokenizer, None, yardstick.device, yardstick.dtype)
+    if (model.layers, model.heads, model.vocabulary.size) != yardstick.shape:
+        raise HeadsmithError(
+            "Its layers, heads or vocabulary are not those of the last checkpoint."
+        )
+    with model.at_work():
+        lab = Lab(model, yardstick.recipe.draw())
+        work = Comparison(lab, yardstick.recipe.seed, yardstick.subjects)
+        shift, matrix = work.shifts[yardstick.subjects.previous[0]]
+        matrices = {"shift": matrix}
+        if work.matches:
+            matrices["match"] = summed([*next(iter(work.matches.values())).values()]).effective
+        matrices["copy"] = summed([*work.copies.values()]).effective
+        return Point(
+            step=checkpoint.step,
+            name=checkpoint.name,
+            status="ok",
+            commit=None if checkpoint.local else folder.name,
+            fingerprint=model.description.fingerprint,
+            induction=lab.score("induction", lab.best("induction")),
+            previous_token=lab.score("previous_token", lab.best("previous_token")),
+            copy_accuracy=lab.intact.accuracy.mean(),
+            loss=lab.intact.loss.mean(),
+            likeness={
+                part: shift.score if part == "shift" else diagonal(m).share
+                for part, m in matrices.items()
+            },
+            heads=head_scores(lab),
+            excerpts={part: excerpt(m[:EXCERPT, :EXCERPT]) for part, m in matrices.items()},
+        )
