@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .venv-bench/bin
 
-.PHONY: demo test lint bench planted findings
+.PHONY: demo test lint browser bench planted findings
 
 demo: .venv/ready
-	$(BIN)/headsmith find EleutherAI/pythia-70m
+	$(BIN)/headsmith find EleutherAI/pythia-70m --save demo/pythia-70m.json --html demo/pythia-70m.html --force
 
-test: lint
+test: lint browser
 	$(BIN)/pytest
 
 lint: .venv/ready
@@ -15,6 +15,12 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The page is tested in the Chromium on PATH. With none, take the system's, or else Playwright's.
+browser: .venv/ready
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+	  || { [ "$$(id -u)" = 0 ] && command -v apt-get && apt-get update -qq && apt-get install -y -qq chromium; } \
+	  || $(BIN)/playwright install chromium
 
 bench: .venv-bench/ready
 	$(BENCH)/python -m bench $(ONLY)

@@ -6,9 +6,13 @@ python -m bench [JOB…]      DEVICE=cuda runs it on a GPU
 import os
 import platform
 import sys
+import tempfile
 from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
 
-from bench.harness import DEVICE, command, cost, header, race, row, worker
+from bench.harness import DEVICE, command, cost, header, process, race, row, worker
+from bench.pages import pages
 
 MODELS = ("EleutherAI/pythia-70m", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M")
 SIDES = ("headsmith", "TransformerLens, tutorial", "TransformerLens, expert", "answers differ by")
@@ -36,7 +40,7 @@ def search():
         race(short(name), "search", name)
 
 
-def find():
+def find(folder):
     columns = (
         "whole process",
         "reference pass",
@@ -45,7 +49,10 @@ def find():
     )
     header("headsmith find, with proof and likeness", "model", *columns)
     for name in MODELS:
-        unit, ran = worker("ours", "reference", name), command("find", name, "--device", DEVICE)
+        unit, ran = (
+            worker("ours", "reference", name),
+            command("find", name, "--device", DEVICE, "--save", folder / f"{short(name)}.json"),
+        )
         above = ran.peak - unit.answer["base"]
         row(
             short(name),
@@ -70,14 +77,68 @@ def long():
 
 def growth():
     header("Ten times the input, on pythia-70m", "job", "once", "ten times", "time", "memory")
-    small, large = (
-        worker("ours", "scan", MODELS[0], {"options": {"sequences": n}}) for n in (36, 360)
-    )
-    ratios = f"{large.seconds / small.seconds:.1f}×", f"{large.peak / small.peak:.2f}×"
-    row("scan, 36 sequences", cost(small), cost(large), *ratios)
+    prose = (files("headsmith.making.grafting") / "report.txt").read_text("utf-8")
+    for label, options in (
+        ("scan, 36 sequences", lambda times: {"sequences": 36 * times}),
+        ("scan --text, 3,400 tokens", lambda times: {"sequences": 1, "text": prose * 3 * times}),
+    ):
+        small, large = (worker("ours", "scan", MODELS[0], {"options": options(n)}) for n in (1, 10))
+        row(
+            label,
+            cost(small),
+            cost(large),
+            f"{large.seconds / small.seconds:.1f}×",
+            f"{large.peak / small.peak:.2f}×",
+        )
 
 
-JOBS = {job.__name__: job for job in (scan, each, search, find, long, growth)}
+def classical():
+    header("Composition and eigenvalue positivity", "model", "answers differ by")
+    for name, previous, induction in zip(
+        MODELS[:2], ("2.1", "4.11"), ("3.5,3.6", "5.1,6.9"), strict=True
+    ):
+        ours = worker(
+            "ours", "classical", name, {"options": {"previous": previous, "induction": induction}}
+        )
+        row(
+            short(name),
+            f"{difference(ours, worker('peer', 'classical_tutorial', name, ours.task), 0.01):.0e}",
+        )
+
+
+def timeline():
+    header("timeline (headsmith also searches, and measures likeness)", "run", *SIDES[:2], SIDES[3])
+    with tempfile.TemporaryDirectory() as folder:
+        command("train", "--out", f"{folder}/small")
+        race("train's 21 checkpoints", "timeline", f"{folder}/small/checkpoint-0", ["tutorial"])
+        process("-m", "bench.stand_in_run", MODELS[0], f"{folder}/large", 16)
+        race(
+            "16 noisy copies of pythia-70m",
+            "timeline",
+            f"{folder}/large/checkpoint-0",
+            ["tutorial"],
+        )
+
+
+def toy():
+    header("The toy, as a whole process (best of five)", "command", "time")
+    long_text = " ".join(f"w{n % 700}" for n in range(2048))
+    for label, arguments, turns in (
+        ("--help", ["--help"], 5),
+        ("trace", ["trace", "a b c a"], 5),
+        ("trace, 2,048 words", ["trace", long_text], 1),
+    ):
+        row(label, f"{min(command(*arguments).wall for _ in range(turns)):.2f} s")
+
+
+def find_and_page():
+    with tempfile.TemporaryDirectory() as folder:
+        find(Path(folder))
+        pages(Path(folder))
+
+
+JOBS = {job.__name__: job for job in (toy, scan, each, search, long, growth, classical, timeline)}
+JOBS["find"] = find_and_page
 
 if __name__ == "__main__":
     libraries = ", ".join(

@@ -1,6 +1,7 @@
 """headsmith's side of each job, and the plain forward pass that serves as the unit of time."""
 
 import time
+from pathlib import Path
 
 import psutil
 import torch
@@ -53,8 +54,30 @@ class Ours:
         edges = {f"{s}>{head}": e.value for head in shares for s, e in shares[head]["key"].items()}
         return seconds, edges
 
+    def classical(self):
+        model = self.load()
+        found = headsmith.find(model, sequences=4, length=4, **self.task["options"])
+        self.task |= {
+            "probes": found.probes.model_dump(),
+            "pairs": list(found.likeness.composition),
+        }
+        scores = {
+            f"{kind[0].upper()} {pair}": value
+            for pair, composition in found.likeness.composition.items()
+            for kind, value in composition
+        }
+        return 0, scores | found.likeness.eigenvalue_positivity
+
+    def timeline(self):
+        run = Path(self.name).parent
+        headsmith.scan(self.name, sequences=1, length=4)
+        seconds, timeline = timed(lambda: headsmith.timeline(run, device=self.device))
+        self.task["probes"] = timeline.probes.model_dump()
+        self.task["folders"] = {p.step: str(run / p.name) for p in timeline.checkpoints}
+        return seconds, {p.step: p.induction for p in timeline.checkpoints}
+
     def reference(self):
-        """The median of five plain passes over 8 × 129 tokens; and the imports and weights, in GB."""
+        """The median of five plain passes over 8 × 129 tokens; and imports and weights, in GB."""
         from transformers import AutoModelForCausalLM, GPT2LMHeadModel  # noqa: F401
 
         imports = psutil.Process().memory_info().rss

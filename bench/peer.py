@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 from transformer_lens.model_bridge import TransformerBridge
+from transformers import Cache
 
 from headsmith.heads import parse_head
 
@@ -39,10 +40,20 @@ class Peer:
 
     def lean_loss(self, hooks=(), layer=None, stream=None, rows=slice(None)):
         """Resumed at `layer`, with logits only where they are scored."""
-        given = self.tokens[rows] if layer is None else stream
         with self.model.hooks(fwd_hooks=hooks):
-            last = self.model(given, start_at_layer=layer, stop_at_layer=self.layers)
+            if layer is None:
+                last = self.model(self.tokens[rows], stop_at_layer=self.layers)
+            else:
+                last = self.through(stream, range(layer, self.layers))
         return self.loss(self.model.unembed(self.model.ln_final(last[:, self.start : -1])), rows)
+
+    def through(self, stream, layers):
+        """start_at_layer still runs the earlier blocks, so an expert calls the blocks directly."""
+        for layer in layers:
+            args, kwargs = self.calls[layer]
+            stream = self.model.blocks[layer](stream, *args, **kwargs)
+            stream = stream[0] if isinstance(stream, tuple) else stream
+        return stream
 
     def induction(self, pattern):
         keys = self.keys.expand(-1, pattern.shape[1], -1, -1)
@@ -76,15 +87,43 @@ class Peer:
     def scan_expert(self):
         return self._scan(self.lean_loss)
 
+    def timeline_tutorial(self):
+        """Load and score each checkpoint in turn."""
+        start, best = time.perf_counter(), {}
+        for step, folder in self.task["folders"].items():
+            peer = Peer(folder, self.model.cfg.device, self.task)
+            best[step] = max(peer.scan_tutorial()[1].values())
+        return time.perf_counter() - start, best
+
+    def classical_tutorial(self):
+        """Composition and eigenvalue positivity, on weights folded and centred by TransformerLens."""
+        model = self.model
+        model.enable_compatibility_mode(disable_warnings=True)
+        start, answer = time.perf_counter(), {}
+        scores = {mode: model.all_composition_scores(mode).scores for mode in "QKV"}
+        for pair in self.task["pairs"]:
+            source, target = map(parse_head, pair.split(">"))
+            answer |= {f"{mode} {pair}": scores[mode][(*source, *target)].item() for mode in scores}
+            values = (model.W_E @ model.OV[target.layer, target.number] @ model.W_U).eigenvalues
+            answer[str(target)] = (values.sum().real / values.abs().sum()).item()
+        return time.perf_counter() - start, answer
+
     def remember(self):
-        self.cache = {}
+        self.cache, self.calls = {}, []
+
+        def note(block, args, kwargs):
+            uncached = {name: value for name, value in kwargs.items() if "past" not in name}
+            self.calls.append(([None if isinstance(a, Cache) else a for a in args[1:]], uncached))
 
         def keep(value, hook, name):
             self.cache[name] = value.detach()
 
         kinds = ("hook_resid_pre", "attn.hook_z", "hook_mlp_out")
         names = [f"blocks.{n}.{kind}" for n in range(self.layers) for kind in kinds]
+        handles = [b.register_forward_pre_hook(note, with_kwargs=True) for b in self.model.blocks]
         self.intact = self.lean_loss([(name, partial(keep, name=name)) for name in names]).item()
+        for handle in handles:
+            handle.remove()
 
     def stream(self, layer):
         return self.cache[f"blocks.{layer}.hook_resid_pre"]
@@ -143,7 +182,7 @@ class Peer:
         ]
         with self.model.hooks(fwd_hooks=hooks):
             if lean:
-                self.model(self.stream(layer), start_at_layer=layer, stop_at_layer=layer + 1)
+                self.through(self.stream(layer), [layer])
             else:
                 self.model(self.tokens)
         return seen[0]
@@ -165,7 +204,10 @@ class Peer:
         return seconds + (time.perf_counter() - start) * paths, answer
 
     def search_expert(self):
-        """Attribution patching picks heads and edges, and each pick is then really patched."""
+        """Attribution patching picks heads, and five sources for each layer's queries and keys.
+
+        Only those are really patched, so this does less than headsmith: no values, no confirmation.
+        """
         start, answer = time.perf_counter(), {}
         scores = self.scan_expert()[1]
         self.remember()
@@ -206,13 +248,9 @@ class Peer:
 
         with torch.enable_grad():
             intact = self.patched_scores(layer, letter, track, True)
-            # The score is flat where attention is sharp, so a small guess may hide a large effect.
-            pull = torch.autograd.grad(intact[numbers].log().sum(), inputs)[0].permute(2, 0, 1, 3)
-        pull, found = pull.flatten(1), {}
-        for source in self.sources(layer):
-            if (pull @ changes[source].flatten()).min() < -0.025:
-                shares = 1 - self.edge(source, layer, letter, True) / intact.detach()
-                found |= {
-                    f"{source}>{layer}.{n}": shares[n].item() for n in numbers if letter == "k"
-                }
+            pull = torch.autograd.grad(intact[numbers].log().sum(), inputs)[0].sum(2).flatten()
+        found = {}
+        for source in sorted(self.sources(layer), key=lambda s: pull @ changes[s].flatten())[:5]:
+            shares = 1 - self.edge(source, layer, letter, True) / intact.detach()
+            found |= {f"{source}>{layer}.{n}": shares[n].item() for n in numbers if letter == "k"}
         return found

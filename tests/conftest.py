@@ -43,6 +43,27 @@ def pythia_finding(pythia):
     return headsmith.find(pythia)
 
 
+@pytest.fixture(scope="session")
+def gpt2_finding():
+    return headsmith.find("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    return headsmith.train(tmp_path_factory.mktemp("trained"))
+
+
+@pytest.fixture(scope="session")
+def timeline(trained):
+    return headsmith.timeline(trained.out)
+
+
+@pytest.fixture(scope="session")
+def grafted(planted, tmp_path_factory):
+    source = planted(basis="random", vocab=32, context=64, heads=2).out
+    return headsmith.graft(source, tmp_path_factory.mktemp("grafted"))
+
+
 class Command:
     def __call__(self, *args, stdin=None):
         return CliRunner().invoke(app, list(map(str, args)), input=stdin, catch_exceptions=False)
@@ -61,7 +82,7 @@ class Command:
     def refuses(self, *args):
         result = self(*args)
         assert (result.exit_code, result.stdout) == (1, "")
-        (message,) = [line for line in result.stderr.splitlines() if "…" not in line[-12:]]
+        (message,) = [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
         return message
 
 

@@ -83,8 +83,8 @@ def test_pythias_edges_and_heads_against_brute_force(pythia, pythia_finding):
     }
 
 
-def test_gpt2s_circuit():
-    found = headsmith.find("openai-community/gpt2")
+def test_gpt2s_circuit(gpt2_finding):
+    found = gpt2_finding
     assert found.circuit.verdict == "present"
     assert {("4.11", "5.1"), ("4.11", "5.5"), ("4.11", "6.9")} <= key_edges(found)
     assert "10.7" in found.circuit.suppressing_heads

@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 from headsmith.errors import HeadsmithError
 
 if TYPE_CHECKING:
+    from headsmith.api.following import timeline as timeline
     from headsmith.api.loaded import LoadedModel as LoadedModel
     from headsmith.api.loaded import load as load
     from headsmith.api.make import build as build
+    from headsmith.api.make import graft as graft
+    from headsmith.api.make import train as train
     from headsmith.api.measure import ablate as ablate
     from headsmith.api.measure import find as find
     from headsmith.api.measure import scan as scan
     from headsmith.api.saved import read as read
+    from headsmith.api.saved import report as report
     from headsmith.api.tracing import trace as trace
 
 # Imported on first use: torch takes seconds, and the toy has no need of it.
@@ -21,9 +25,13 @@ _HOMES = {
     "ablate": "measure",
     "build": "make",
     "find": "measure",
+    "graft": "make",
     "load": "loaded",
     "read": "saved",
+    "report": "saved",
     "scan": "measure",
+    "timeline": "following",
+    "train": "make",
     "trace": "tracing",
 }
 __all__ = ["HeadsmithError", *_HOMES]

@@ -2,15 +2,25 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
 
-from headsmith.api.loaded import working
+from headsmith.api.loaded import Source, opened, working
 from headsmith.api.outputs import Outputs
-from headsmith.errors import HeadsmithError, require_range
+from headsmith.api.saved import saved_circuit
+from headsmith.errors import HeadsmithError, require_choice, require_range
 from headsmith.files import PathLike, check_folder
 from headsmith.handmade.words import split_vocabulary, stock_words
-from headsmith.heads import HeadNames, parse_heads
+from headsmith.heads import HeadNames, names_of, parse_heads
 from headsmith.making.planting.design import Design
+from headsmith.making.training.plan import TrainingPlan
+from headsmith.probes.documents import TextSource
+from headsmith.probes.repeats import SEQUENCES, Settings
+from headsmith.results.base import Result
 from headsmith.results.build import Build
+from headsmith.results.graft import PARTS, Graft, Part
+from headsmith.results.train import Training
 
 
 def build(
@@ -31,10 +41,11 @@ def build(
     context: int = 128,
     seed: int = 0,
     save: PathLike | None = None,
+    html: PathLike | None = None,
     force: bool = False,
 ) -> Build:
     """Save the hand-built circuit as an ordinary checkpoint, and return the truth about it."""
-    outputs, folder = Outputs(save, force), check_folder(out, force)
+    outputs, folder = Outputs(save, html, force), check_folder(out, force)
     require_range("layers", layers, 2, 6)
     require_range("heads", heads, 1, 16)
     if route == "induction":
@@ -71,3 +82,86 @@ def _words(vocab: int | str | Sequence[str]) -> list[str]:
             f"{taken[0]!r} holds one of the tokenizer's own tokens. Take it out of --vocab."
         )
     return words
+
+
+def train(
+    out: PathLike,
+    *,
+    recipe: str = "textbook",
+    layers: int = 2,
+    heads: int = 2,
+    width: int = 64,
+    context: int = 33,
+    positions: str | None = None,
+    steps: int = 1000,
+    every: int = 50,
+    seed: int = 0,
+    save: PathLike | None = None,
+    html: PathLike | None = None,
+    force: bool = False,
+) -> Training:
+    """Train a small model on generated sequences. `out` gets it, and its checkpoint-N folders."""
+    outputs, folder = Outputs(save, html, force), check_folder(out, force)
+    positions = positions or ("rotary" if recipe == "other" else "learned")
+    plan = TrainingPlan(recipe, layers, heads, width, context, positions, steps, every, seed)
+    own = {f"checkpoint-{step}" for step in plan.saved_steps}
+    if strays := sorted({path.name for path in folder.glob("checkpoint-*")} - own):
+        raise HeadsmithError(
+            f"{out} holds {strays[0]} of another run, which would be mixed with this one's. "
+            "Choose another folder, or delete those checkpoints."
+        )
+    with working():
+        from headsmith.making.training.train import train as run
+
+        return outputs.write(run(plan, folder))
+
+
+def graft(
+    model: Source,
+    out: PathLike,
+    *,
+    part: str = "both",
+    heads: HeadNames | None = None,
+    circuit: PathLike | Result | None = None,
+    prose: Any = None,
+    allow: float | None = None,
+    sequences: int = SEQUENCES,
+    length: int | None = None,
+    seed: int = 0,
+    probe: str = "varied",
+    tokenizer: Any = None,
+    revision: str | None = None,
+    device: str | None = None,
+    save: PathLike | None = None,
+    html: PathLike | None = None,
+    force: bool = False,
+) -> Graft:
+    """Save a copy of `model` with a hand-built shift, match or both in place of the learned ones.
+
+    The match is tuned to copy best while prose is no worse than with the heads wiped, or, with
+    `allow`, at most that many nats worse than in the original.
+    """
+    outputs, folder = Outputs(save, html, force), check_folder(out, force)
+    settings, saved = Settings(probe, sequences, length, seed), saved_circuit(circuit)
+    require_choice("part", part, PARTS)
+    require_range("allow", allow or 0, 0, 100)
+    text = None if prose is None else TextSource(prose)
+    with opened(model, tokenizer, revision, device) as ready:
+        from headsmith.analysis.choosing import choose
+        from headsmith.making.grafting.graft import graft as run
+
+        if Path(ready.name).expanduser().resolve() == folder:
+            raise HeadsmithError(
+                "--out is the source model, which is never changed. Choose another folder."
+            )
+        if ready.description.dtype != "float32":
+            raise HeadsmithError("A graft is solved in float32. Load the model with no dtype.")
+        recipe = settings.fitted(ready.vocabulary, ready.context)
+        named, chosen = parse_heads(heads, ready.layers, ready.heads), choose(ready, recipe, saved)
+        if strangers := [head for head in named if head not in chosen.induction]:
+            raise HeadsmithError(
+                f"{strangers[0]} is not an induction head. Choose --heads from "
+                f"{', '.join(names_of(chosen.induction))}."
+            )
+        chosen = replace(chosen, induction=named or chosen.induction)
+        return outputs.write(run(chosen, recipe, cast(Part, part), text, allow, folder))

@@ -1,5 +1,34 @@
 """Results that were saved earlier."""
 
+from pathlib import Path
+
+from headsmith.api.outputs import Outputs
+from headsmith.errors import HeadsmithError
+from headsmith.files import PathLike
+from headsmith.results.base import Result
+from headsmith.results.find import Finding
 from headsmith.results.reading import read
 
-__all__ = ["read"]
+__all__ = ["read", "report", "saved_circuit"]
+
+
+def report(
+    result: PathLike | Result, *, html: PathLike | None = None, force: bool = False
+) -> Result:
+    """Draw a result again, with no model."""
+    outputs = Outputs(None, html, force)
+    if isinstance(result, Result):
+        return outputs.write(result)
+    if (
+        html is not None
+        and Path(html).expanduser().resolve() == Path(result).expanduser().resolve()
+    ):
+        raise HeadsmithError(f"--html is {html}, the result itself. Give the page another name.")
+    return outputs.write(read(result))
+
+
+def saved_circuit(circuit: PathLike | Result | None) -> Finding | None:
+    found = circuit if circuit is None or isinstance(circuit, Result) else read(circuit)
+    if found is None or isinstance(found, Finding):
+        return found
+    raise HeadsmithError(f"--circuit is a result of {found.kind}. Give one saved by `find --save`.")

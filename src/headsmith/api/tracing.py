@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from headsmith.analysis.toy_trace import MOST_TOKENS, trace_words
 from headsmith.api.outputs import Outputs
@@ -9,6 +10,10 @@ from headsmith.errors import HeadsmithError
 from headsmith.files import PathLike
 from headsmith.handmade.circuit import Gains
 from headsmith.handmade.words import FRUIT, split_vocabulary, split_words
+from headsmith.heads import HeadNames
+from headsmith.probes.repeats import SEQUENCES, Settings
+from headsmith.results.base import Result
+from headsmith.results.model_trace import ModelTrace
 from headsmith.results.trace import Trace
 
 _FRUIT_EXAMPLES = ("banana apple cherry banana", "apple banana cherry apple")
@@ -17,18 +22,59 @@ _LARGEST_GAIN = 1e6
 
 
 def trace(
-    text: str | Sequence[str] | None = None,
+    text: Any = None,
     *,
     vocab: str | Sequence[str] | None = None,
     gains: str | Sequence[float] | None = None,
     hard: bool = False,
     no_bos: bool = False,
     weights: bool = False,
+    model: Any = None,
+    heads: HeadNames | None = None,
+    circuit: PathLike | Result | None = None,
+    sequences: int = SEQUENCES,
+    length: int | None = None,
+    seed: int = 0,
+    probe: str = "varied",
+    tokenizer: Any = None,
+    revision: str | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
     save: PathLike | None = None,
+    html: PathLike | None = None,
     force: bool = False,
-) -> Trace:
-    """Follow words through the hand-built circuit. With no text, follow the stock examples."""
-    outputs = Outputs(save, force)
+) -> Trace | ModelTrace:
+    """Follow words through the hand-built circuit. With no text, follow the stock examples.
+
+    With `model`, follow the text (or token ids) through that model's circuit, beside the toy.
+    """
+    outputs = Outputs(save, html, force)
+    toy_options = {
+        "vocab": vocab,
+        "gains": gains,
+        "hard": hard,
+        "no-bos": no_bos,
+        "weights": weights,
+    }
+    model_options = {
+        "heads": heads,
+        "circuit": circuit,
+        "revision": revision,
+        "device": device,
+        "dtype": dtype,
+    }
+    for name, value in (model_options if model is None else toy_options).items():
+        if value is not None and value is not False:
+            fix = "needs --model" if model is None else "is for the toy alone, not with --model"
+            raise HeadsmithError(f"--{name} {fix}. Drop it{', or add --model' * (model is None)}.")
+    if model is not None:
+        from headsmith.api.model_tracing import trace_in
+
+        settings, loading = (
+            Settings(probe, sequences, length, seed),
+            (tokenizer, revision, device, dtype),
+        )
+        return outputs.write(trace_in(model, loading, text, heads, circuit, settings))
     if hard and weights:
         raise HeadsmithError("Hard attention has no weight matrices. Drop --hard or --weights.")
     vocabulary = None if vocab is None else split_vocabulary(vocab)

@@ -1,5 +1,6 @@
 """One function for each command. Their parameters are those of the Python functions."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
@@ -40,11 +41,14 @@ def find(
     length: o.Length = None,
     seed: o.Seed = 0,
     probe: o.Probe = "varied",
+    text: o.Text = None,
+    window: o.Window = None,
     revision: o.Revision = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
     json: o.Json = False,
     save: o.Save = None,
+    html: o.Html = None,
     force: o.Force = False,
 ) -> None:
     """Find the circuit, prove it, and compare its weights with the hand-built ones."""
@@ -70,11 +74,26 @@ def trace(
     weights: Annotated[
         bool, Option("--weights", help="Show W_Q, W_K, W_V and W_O by block.")
     ] = False,
+    model: Annotated[
+        str | None, Option(help="Trace in this Hub id or folder, beside the toy.")
+    ] = None,
+    heads: Annotated[
+        list[str] | None, o.heads("Show these heads of --model, with no search.")
+    ] = None,
+    circuit: o.Circuit = None,
+    sequences: o.Sequences = 8,
+    length: o.Length = None,
+    seed: o.Seed = 0,
+    probe: o.Probe = "varied",
+    revision: o.Revision = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
     json: o.Json = False,
     save: o.Save = None,
+    html: o.Html = None,
     force: o.Force = False,
 ) -> None:
-    """Follow one sequence through the hand-built circuit, step by step."""
+    """Follow one sequence through the hand-built circuit, or through a real model's."""
     run("trace", locals())
 
 
@@ -85,11 +104,14 @@ def scan(
     length: o.Length = None,
     seed: o.Seed = 0,
     probe: o.Probe = "varied",
+    text: o.Text = None,
+    window: o.Window = None,
     revision: o.Revision = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
     json: o.Json = False,
     save: o.Save = None,
+    html: o.Html = None,
     force: o.Force = False,
 ) -> None:
     """Score every head's attention in one pass."""
@@ -112,11 +134,14 @@ def ablate(
     length: o.Length = None,
     seed: o.Seed = 0,
     probe: o.Probe = "varied",
+    text: o.Text = None,
+    window: o.Window = None,
     revision: o.Revision = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
     json: o.Json = False,
     save: o.Save = None,
+    html: o.Html = None,
     force: o.Force = False,
 ) -> None:
     """Remove heads and measure the effect."""
@@ -156,7 +181,108 @@ def build(
     seed: Annotated[int, Option(help="Decides the basis, noise and decoys.", metavar="N")] = 0,
     json: o.Json = False,
     save: o.Save = None,
+    html: o.Html = None,
     force: o.Force = False,
 ) -> None:
     """Save the hand-built circuit as an ordinary Hugging Face checkpoint."""
     run("build", locals())
+
+
+@app.command()
+def graft(
+    model: o.Model,
+    out: o.Out,
+    part: Annotated[str, Option(help="What to replace: shift, match or both.")] = "both",
+    heads: Annotated[
+        list[str] | None, o.heads("Give only these induction heads the match.")
+    ] = None,
+    circuit: o.Circuit = None,
+    prose: Annotated[
+        Path | None, Option(help="Fit on its first half and judge on its second.", metavar="FILE")
+    ] = None,
+    allow: Annotated[
+        float | None,
+        Option(help="The rise in prose loss to allow. Default: what wiping costs.", metavar="NATS"),
+    ] = None,
+    sequences: o.Sequences = 8,
+    length: o.Length = None,
+    seed: o.Seed = 0,
+    probe: o.Probe = "varied",
+    revision: o.Revision = None,
+    device: o.Device = None,
+    json: o.Json = False,
+    save: o.Save = None,
+    html: o.Html = None,
+    force: o.Force = False,
+) -> None:
+    """Save a copy of a real model with hand-built weights in place of the learned ones."""
+    run("graft", locals())
+
+
+@app.command()
+def train(
+    out: o.Out,
+    recipe: Annotated[
+        str, Option(help="textbook, or other: it learns to copy by another route.")
+    ] = "textbook",
+    layers: Annotated[
+        int, Option(help="1 is the control, which cannot form the circuit.", metavar="N")
+    ] = 2,
+    heads: Annotated[int, Option(help="In each layer.", metavar="N")] = 2,
+    width: Annotated[int, Option(help="Of the residual stream.", metavar="N")] = 64,
+    context: Annotated[int, Option(help="Positions.", metavar="N")] = 33,
+    positions: Annotated[
+        str | None, Option(help="learned or rotary. Default: the recipe's.")
+    ] = None,
+    steps: Annotated[int, Option(help="Of 32 sequences each.", metavar="N")] = 1000,
+    every: Annotated[int, Option(help="Steps between checkpoints.", metavar="N")] = 50,
+    seed: Annotated[int, Option(help="Decides the first weights and the data.", metavar="N")] = 0,
+    json: o.Json = False,
+    save: o.Save = None,
+    html: o.Html = None,
+    force: o.Force = False,
+) -> None:
+    """Train a small model until the circuit forms, keeping checkpoints."""
+    run("train", locals())
+
+
+@app.command()
+def timeline(
+    source: Annotated[
+        str, Argument(help="A folder of checkpoint-N folders, or a Hub id.", metavar="SOURCE")
+    ],
+    revisions: Annotated[
+        list[str] | None,
+        Option(help="Names with commas, or a pattern such as 'step*'.", metavar="NAMES"),
+    ] = None,
+    refine: Annotated[bool, Option("--refine", help="Find the transition by bisection.")] = False,
+    out: Annotated[
+        str | None, Option(help="Keep progress here, and resume from it.", metavar="DIR")
+    ] = None,
+    ray: Annotated[
+        str | None, Option(help="Spread the work over this Ray cluster.", metavar="ADDRESS")
+    ] = None,
+    sequences: o.Sequences = 8,
+    length: o.Length = None,
+    seed: o.Seed = 0,
+    probe: o.Probe = "varied",
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    json: o.Json = False,
+    save: o.Save = None,
+    html: o.Html = None,
+    force: o.Force = False,
+) -> None:
+    """Follow the circuit across checkpoints."""
+    run("timeline", locals())
+
+
+@app.command()
+def report(
+    result: Annotated[str, Argument(help="A file from --save.", metavar="RESULT.json")],
+    json: o.Json = False,
+    html: o.Html = None,
+    force: o.Force = False,
+) -> None:
+    """Draw a saved result again, with no model."""
+    run("report", locals())

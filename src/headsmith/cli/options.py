@@ -1,5 +1,6 @@
 """Options that several commands share, so that each is spelt and explained once."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -29,9 +30,24 @@ Probe = Annotated[
     str, _option("Probes", "varied changes the start and the gap; classic has neither.")
 ]
 
+Text = Annotated[
+    Path | None,
+    _option(
+        "Text", "Also measure on this text or JSON Lines file; - is standard input.", metavar="FILE"
+    ),
+]
+Window = Annotated[
+    int | None,
+    _option("Text", "Tokens in each piece of the text. Default: 512, if they fit.", metavar="N"),
+]
+Circuit = Annotated[
+    str | None, Option(help="Take the heads from a saved find.", metavar="RESULT.json")
+]
+
 Out = Annotated[str, Option(help="The folder to write.", metavar="DIR")]
 Json = Annotated[bool, _option("Output", "Print one JSON document and nothing else.", "--json")]
 Save = Annotated[str | None, _option("Output", "Write the JSON document.", metavar="FILE")]
+Html = Annotated[str | None, _option("Output", "Write a page that works offline.", metavar="FILE")]
 Force = Annotated[bool, _option("Output", "Replace files that exist.", "--force")]
 
 

@@ -1,6 +1,8 @@
 """Call the function of the same name, and print its result or its complaint."""
 
 import sys
+from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
@@ -12,11 +14,12 @@ from headsmith.errors import HeadsmithError
 def run(command: str, options: dict[str, Any]) -> None:
     from headsmith.views.status import showing_progress
     from headsmith.views.terminal import show
+    from headsmith.views.text import inert
 
     options = dict(options)
     as_json = options.pop("json", False)
     try:
-        with showing_progress():
+        with showing_progress(), redirect_stdout(sys.stderr):  # Ray prints its warnings
             result = getattr(headsmith, command)(**options)
     except (HeadsmithError, OSError) as error:
         _fail(f"Error: {error}", 1)
@@ -26,6 +29,8 @@ def run(command: str, options: dict[str, Any]) -> None:
         sys.stdout.buffer.write(result.to_json().encode() + b"\n")
     else:
         show(result)
+    if page := options.get("html"):
+        print(inert(f"The page is {Path(page).expanduser().resolve()}"), file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> NoReturn:

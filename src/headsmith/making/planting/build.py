@@ -41,7 +41,9 @@ def build(design: Design, out: Path) -> Build:
         out=str(out),
         family=model.description.family,
         fingerprint=model.description.fingerprint,
-        options=vars(design) | heads,
+        options={
+            "vocab" if name == "words" else name: v for name, v in (vars(design) | heads).items()
+        },
         gains=shop.gains,
         noise_size=design.noise * low,
         copy_accuracy=_accuracy(model),

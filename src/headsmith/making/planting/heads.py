@@ -7,6 +7,7 @@ import numpy as np
 
 from headsmith.handmade import circuit
 from headsmith.handmade.circuit import AttentionHead
+from headsmith.handmade.rotary import turned_back
 from headsmith.heads import Head
 from headsmith.making.planting.design import INDUCTION_LIKE, Design
 from headsmith.probes.repeats import LENGTH
@@ -106,12 +107,10 @@ class Workshop:
         """A constant vector turned `back` positions back, which rotation then lines up."""
         planes = self.d_head // 2
         radians = self.rotary_base ** -(np.arange(self.fast) / planes)
-        offsets = np.arange(1, self.design.context)[:, None]
-        margin = (1 - np.cos(offsets * radians)).sum(1).min()  # over the nearest rival position
+        vector = self.gains.shift * turned_back(radians, self.design.context, back)
         W = np.zeros((self.blocks.width, self.d_head))
-        W[-1, : self.fast] = np.cos(back * radians)
-        W[-1, planes : planes + self.fast] = -np.sin(back * radians)
-        return W * self.gains.shift / math.sqrt(margin)
+        W[-1, : self.fast], W[-1, planes : planes + self.fast] = vector.real, vector.imag
+        return W
 
     def _matching(self, into: slice, gain: np.ndarray | float) -> AttentionHead:
         toy = circuit.induction_head(self.blocks, self.gains._replace(copy=1))

@@ -1,0 +1,175 @@
+"""Rewrite the tables of docs/findings.md. Results are kept in demo/findings; delete it to remeasure."""
+
+import re
+import tempfile
+from pathlib import Path
+
+import headsmith
+from headsmith.views.text import interval, number
+
+MODELS = (
+    "EleutherAI/pythia-14m",
+    "EleutherAI/pythia-70m",
+    "openai-community/gpt2",
+    "HuggingFaceTB/SmolLM2-135M",
+)
+PAGE, KEPT = Path("docs/findings.md"), Path("demo/findings")
+GRAFTS = [(name, {"part": part}) for name in MODELS for part in ("shift", "both")]
+GRAFTS.insert(4, (MODELS[1], {"part": "match", "heads": "3.6,3.5,3.0", "allow": 0.05}))
+
+
+def short(name):
+    return name.rpartition("/")[2]
+
+
+def finding(name):
+    path = KEPT / f"{short(name)}.json"
+    return headsmith.read(path) if path.exists() else headsmith.find(name, save=path)
+
+
+def graft(name, options):
+    path = KEPT / f"{short(name)}-{options['part']}.json"
+    with tempfile.TemporaryDirectory() as out:
+        return (
+            headsmith.read(path)
+            if path.exists()
+            else headsmith.graft(name, out, circuit=finding(name), save=path, **options)
+        )
+
+
+def table(rows):
+    header, *body = rows
+    return "\n".join(
+        "| " + " | ".join(map(str, cells)) + " |"
+        for cells in (header, ["---"] * len(header), *body)
+    )
+
+
+def by_model(describe):
+    columns = [describe(finding(name)) for name in MODELS]
+    return table(
+        [
+            ["", *map(short, MODELS)],
+            *([label, *(c[label] for c in columns)] for label in columns[0]),
+        ]
+    )
+
+
+def span(values):
+    return f"{min(values):.2f} to {max(values):.2f}"
+
+
+def answers():
+    return table(
+        [
+            ["model", "part", "answer"],
+            *(
+                [short(name), part, a.text]
+                for name in MODELS
+                for part, a in finding(name).likeness.answer.items()
+            ),
+        ]
+    )
+
+
+def proof(found):
+    circuit, groups, enough = found.circuit, found.proof.necessity, found.proof.sufficiency
+    induction, previous = groups["induction"], groups["previous_token"]
+    return {
+        "verdict": circuit.verdict,
+        "copy accuracy": interval(found.copying.accuracy),
+        "previous-token heads": ", ".join(circuit.previous_token_heads),
+        "induction heads": ", ".join(circuit.induction_heads),
+        "supporting": ", ".join(circuit.supporting_heads) or "none",
+        "suppressing": ", ".join(circuit.suppressing_heads) or "none",
+        "damage, induction heads (worst control)": f"{interval(induction.effect.damage)} ({number(induction.control_max)})",
+        "damage, previous-token heads (worst control)": f"{interval(previous.effect.damage)} ({number(previous.control_max)})",
+        "heads that do 90% of that damage": f"{induction.carriers} of {len(induction.heads)}",
+        "kept by the members alone": number(enough.kept),
+        "other heads back to reach 0.9": len(enough.returned),
+        "kept with hand-built patterns": number(1 - enough.hand_built_patterns.damage.value),
+    }
+
+
+def weights(found):
+    likeness, blocks = found.likeness, found.likeness.blocks
+    previous, induction = found.circuit.previous_token_heads[0], found.circuit.induction_heads[0]
+    shift, match, copy = (
+        likeness.shifts[previous],
+        likeness.matches[f"{previous}>{induction}"],
+        likeness.copies["all"],
+    )
+
+    def share(head, matrix, block):
+        return f"{blocks.tables[head][matrix][block]:.2f} ({blocks.chance[block]:.2f})"
+
+    return {
+        "leading pair": f"{previous}>{induction}",
+        "shift (real attention one back)": f"{shift.score:.2f} ({shift.pattern_score:.2f})",
+        "score at offsets 0, 1: position": ", ".join(
+            number(v, 1) for v in shift.position_scores[:2]
+        ),
+        "score at offsets 0, 1: content": ", ".join(number(v, 1) for v in shift.content_scores[:2]),
+        "match, raw → effective": f"{match.raw.share:.2f} → {match.effective.share:.2f}",
+        "match, unrelated pairs: median (max)": f"{likeness.unrelated.median:.2f} ({likeness.unrelated.max:.2f})",
+        "copy, one head": span(likeness.copy.values()),
+        "copy together, raw → effective": f"{copy.raw.share:.2f} → {copy.effective.share:.2f}",
+        "width": blocks.width,
+        **{
+            f"“{name.replace('_', ' ').replace(' i ', ' I ')}”: dimensions (read correctly)": f"{b.dimensions} ({b.accuracy:.2f})"
+            if (b := blocks.blocks.get(name))
+            else "none"
+            for name in ("what_i_am", "before_me", "where_i_am")
+        },
+        "smallest angle between the first two": f"{blocks.overlaps[0].smallest_angle:.0f}°",
+        "previous-token W_O in “before me” (chance)": share(previous, "W_O", "before_me"),
+        "induction W_K in “before me” (chance)": share(induction, "W_K", "before_me"),
+        "induction W_Q in “what I am” (chance)": share(induction, "W_Q", "what_i_am"),
+        "induction W_V in “what I am” (chance)": share(induction, "W_V", "what_i_am"),
+        "induction heads at rest on the start token": span(
+            [likeness.resting[h] for h in likeness.copy]
+        ),
+        "K-composition (random)": f"{likeness.composition[f'{previous}>{induction}'].key:.3f} ({likeness.composition_chance:.3f})",
+    }
+
+
+def grafts():
+    rows = [
+        [
+            "model",
+            "options",
+            "copy accuracy: original, wiped, grafted",
+            "prose loss: original",
+            "wiped",
+            "grafted",
+        ]
+    ]
+    for name, options in GRAFTS:
+        result = graft(name, options)
+        original, *others = standings = result.standings.values()
+        rows.append(
+            [
+                short(name),
+                "`" + " ".join(f"--{key} {value}" for key, value in options.items()) + "`",
+                ", ".join(number(s.copy_accuracy.value) for s in standings),
+                number(original.prose_loss.value),
+                *(f"{s.prose_loss.value - original.prose_loss.value:+z.3f}" for s in others),
+            ]
+        )
+        print(rows[-1], flush=True)
+    return table(rows)
+
+
+if __name__ == "__main__":
+    tables = {
+        "answers": answers(),
+        "proof": by_model(proof),
+        "weights": by_model(weights),
+        "grafts": grafts(),
+    }
+    page = PAGE.read_text("utf-8")
+    for label, text in tables.items():
+        page = re.sub(
+            f"(<!-- {label} -->\n).*?(<!-- end -->)", rf"\g<1>{text}\n\g<2>", page, flags=re.S
+        )
+    PAGE.write_text(page, "utf-8")

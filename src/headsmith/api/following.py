@@ -1,0 +1,47 @@
+"""`timeline`: the circuit across checkpoints."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from headsmith.api.loaded import working
+from headsmith.api.outputs import Outputs
+from headsmith.files import PathLike, check_folder
+from headsmith.probes.repeats import SEQUENCES, Settings
+from headsmith.results.timeline import Timeline
+
+
+def timeline(
+    source: PathLike,
+    *,
+    revisions: str | Sequence[str] | None = None,
+    refine: bool = False,
+    out: PathLike | None = None,
+    ray: str | None = None,
+    sequences: int = SEQUENCES,
+    length: int | None = None,
+    seed: int = 0,
+    probe: str = "varied",
+    tokenizer: Any = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    save: PathLike | None = None,
+    html: PathLike | None = None,
+    force: bool = False,
+) -> Timeline:
+    """Follow the circuit across a folder's checkpoints, or a Hub model's `revisions`.
+
+    With `out`, each finished checkpoint is kept there, and the same call resumes.
+    """
+    outputs, settings = Outputs(save, html, force), Settings(probe, sequences, length, seed)
+    folder = None if out is None else check_folder(out, force=True)  # it is only ever added to
+    given = [revisions] if isinstance(revisions, str) else revisions or []
+    names = [name for item in given for name in re.findall(r"[^,\s]+", item)] or None
+    with working():
+        from headsmith.timelines.follow import Request, follow
+
+        request = Request(
+            os.fspath(source), names, refine, folder, ray, settings, tokenizer, device, dtype
+        )
+        return outputs.write(follow(request))

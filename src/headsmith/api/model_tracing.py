@@ -1,0 +1,53 @@
+"""`trace --model`: the user's text through a real circuit."""
+
+from typing import Any
+
+from headsmith.analysis.toy_trace import MOST_TOKENS
+from headsmith.api.loaded import Source, opened
+from headsmith.api.saved import saved_circuit
+from headsmith.errors import HeadsmithError
+from headsmith.files import PathLike
+from headsmith.heads import HeadNames, parse_heads, read_heads
+from headsmith.probes.repeats import Settings
+from headsmith.results.base import Result
+from headsmith.results.model_trace import ModelTrace
+
+
+def trace_in(
+    source: Source,
+    loading: tuple[Any, ...],
+    text: Any,
+    heads: HeadNames | None,
+    circuit: PathLike | Result | None,
+    settings: Settings,
+) -> ModelTrace:
+    named, saved = read_heads(heads), saved_circuit(circuit)
+    if text is None or (isinstance(text, str) and not text.strip()):
+        raise HeadsmithError(
+            "The text is empty. Give one with a repeat, such as 'Mr Dursley met Mr'."
+        )
+    if named and saved:
+        raise HeadsmithError("--heads and --circuit both choose the heads. Drop one of them.")
+    with opened(source, *loading) as model:
+        from headsmith.analysis.choosing import choose
+        from headsmith.analysis.lab import Lab
+        from headsmith.analysis.model_trace import trace_model
+        from headsmith.analysis.patterns import require_fit
+
+        ids = model.vocabulary.encode(text)
+        require_fit(model, ids)
+        if len(ids) - 1 > MOST_TOKENS:
+            raise HeadsmithError(
+                f"The text has {len(ids) - 1:,} tokens, and the limit is {MOST_TOKENS:,}. "
+                "Shorten it."
+            )
+        recipe = settings.fitted(model.vocabulary, model.context)
+        given = text if isinstance(text, str) else None
+        if named:
+            groups = {"named": parse_heads(named, model.layers, model.heads)}
+            return trace_model(Lab(model, recipe.draw()), recipe, given, ids, groups, "name")
+        chosen = choose(model, recipe, saved)
+        groups = {"previous_token": chosen.previous, "induction": chosen.induction}
+        return trace_model(
+            chosen.lab, recipe, given, ids, {r: h for r, h in groups.items() if h}, chosen.by
+        )

@@ -1,0 +1,129 @@
+"""What a graft is fitted and tuned on, and, kept apart from that, what it is judged on."""
+
+from dataclasses import dataclass, replace
+from importlib.resources import files
+
+import numpy as np
+
+from headsmith.analysis.lab import Lab
+from headsmith.analysis.statistics import estimate, ratio
+from headsmith.errors import HeadsmithError
+from headsmith.models.model import Model, to_numpy
+from headsmith.models.running import Plan
+from headsmith.probes.documents import TextSource
+from headsmith.probes.matches import snippet_probes
+from headsmith.probes.repeats import Probes, Purpose, Recipe
+from headsmith.probes.windows import Corpus
+from headsmith.results.graft import Standing
+
+_WINDOW, _MOST_WINDOWS, _LEAST_TOKENS = 256, 16, 200  # of prose, for each of the two uses
+_FIT_WORDS = 4096
+_TUNING_SEQUENCES, _REPORT_SEQUENCES = 16, 32
+
+
+@dataclass(frozen=True)
+class Exam:
+    probes: Probes
+    prose: list[np.ndarray]
+
+    def sit(self, model: Model) -> Standing:
+        copying = Lab(model, self.probes, record=False).intact
+        losses = [
+            to_numpy(model.judge(w[None], slice(0, len(w) - 1), Plan())[0]) for w in self.prose
+        ]
+        sums, counts = np.array([(loss.sum(), loss.size) for loss in losses]).T
+        return Standing(
+            copy_accuracy=estimate(copying.accuracy),
+            copy_loss=estimate(copying.loss),
+            prose_loss=ratio(sums, counts),
+        )
+
+
+@dataclass(frozen=True)
+class Material:
+    words: np.ndarray
+    kept_out: np.ndarray
+    tuning: Exam
+    report: Exam
+    recipe: Recipe  # of the report's probes
+    prose_name: str
+    notes: list[str]
+
+
+def gather(model: Model, recipe: Recipe, source: TextSource | None) -> Material:
+    prose_name, (fit_prose, report_prose), notes = _prose(model, recipe, source)
+    wide = model.vocabulary.pool(_FIT_WORDS)
+    kept_out = np.setdiff1d(recipe.pool[::2], np.concatenate(fit_prose))
+    if len(wide) < 2 * model.width or len(kept_out) < 2 * recipe.length + recipe.fillers:
+        notes.append(
+            "The vocabulary is too small to keep words out of the fit; only distances are new."
+        )
+        kept_out, words, near = recipe.pool, wide, recipe.pool
+    else:
+        words, near = np.setdiff1d(wide, kept_out), np.setdiff1d(recipe.pool, kept_out)
+    # Every distance in tuning is shorter than any in the report.
+    fillers = min(recipe.fillers, recipe.length // 3)
+    shorter = replace(
+        recipe, pool=near, length=max(2, recipe.length - fillers - 1), fillers=fillers
+    )
+    judged = replace(recipe, pool=kept_out)
+    return Material(
+        words=words,
+        kept_out=np.setdiff1d(kept_out, words),
+        tuning=Exam(shorter.draw(Purpose.DONOR, _TUNING_SEQUENCES), fit_prose),
+        report=Exam(
+            judged.draw(Purpose.CONFIRM, max(recipe.sequences, _REPORT_SEQUENCES)), report_prose
+        ),
+        recipe=judged,
+        prose_name=prose_name,
+        notes=notes,
+    )
+
+
+Halves = tuple[list[np.ndarray], list[np.ndarray]]
+
+
+def _prose(
+    model: Model, recipe: Recipe, source: TextSource | None
+) -> tuple[str, Halves, list[str]]:
+    size, vocabulary = min(_WINDOW, model.context or _WINDOW), model.vocabulary
+    if source is not None:
+        windows, skipped = _windows(model, source, size, 2 * _MOST_WINDOWS)
+        halves = windows[: len(windows) // 2], windows[len(windows) // 2 :]
+        if min(sum(map(len, half)) for half in halves) < _LEAST_TOKENS:
+            raise HeadsmithError(
+                f"{source.name} is too short to fit on one half and judge on the other. Give "
+                f"--prose at least {2 * size} tokens."
+            )
+        return (
+            source.name,
+            halves,
+            [f"The last {skipped:,} tokens of the prose were not used."] * bool(skipped),
+        )
+    texts = [(files(__package__) / f"{name}.txt").read_text("utf-8") for name in ("fit", "report")]
+    if vocabulary.tokenizer is not None:
+        ids = vocabulary.encode(texts[0])[1:]
+        if ids.count(vocabulary.unknown or -1) < len(ids) / 10:
+            fit, report = (
+                _windows(model, TextSource([text]), size, _MOST_WINDOWS)[0] for text in texts
+            )
+            return "the package's own prose", (fit, report), []
+    fit, report = (
+        snippet_probes(vocabulary.start, recipe.pool, size, recipe.seed + n) for n in (0, 1)
+    )
+    return (
+        "generated sequences",
+        (fit, report),
+        ["The model cannot read English, so generated sequences stand in for prose."],
+    )
+
+
+def _windows(
+    model: Model, source: TextSource, size: int, most: int
+) -> tuple[list[np.ndarray], int]:
+    corpus = Corpus(source, model.vocabulary, size)
+    try:
+        windows = [window.tokens for window, _ in zip(corpus, range(most), strict=False)]
+    finally:
+        corpus.close()
+    return windows, corpus.counts.tokens - sum(len(window) - 1 for window in windows)

@@ -1,0 +1,71 @@
+"""The linear algebra of a graft: read-outs of the stream, and identities between two of them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Affine:
+    """x @ W + b"""
+
+    W: Tensor
+    b: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x @ self.W + self.b
+
+    def then(self, matrix: Tensor) -> "Affine":
+        return Affine(self.W @ matrix, self.b @ matrix)
+
+    def without_bias(self, one: Tensor) -> "Affine":
+        """The same map, with its bias read from a direction on which the stream is always 1."""
+        return Affine(self.W + torch.outer(one, self.b), torch.zeros_like(self.b))
+
+
+def ridged(second_moments: Tensor, ridge: float) -> Tensor:
+    """`ridge` is a share of each variance. In float64 on the CPU, which has every solve."""
+    moments = second_moments.cpu().double()
+    diagonal = moments.diagonal()
+    return moments + torch.diag(ridge * (diagonal + 1e-3 * diagonal.mean()) + 1e-12)
+
+
+def solve(second_moments: Tensor, right: Tensor, ridge: float) -> Tensor:
+    return torch.linalg.solve(ridged(second_moments, ridge), right.cpu().double()).float().to(right)
+
+
+def covariance(a: Tensor, b: Tensor) -> Tensor:
+    return (a - a.mean(0)).T @ (b - b.mean(0)) / len(a)
+
+
+def constant_direction(rows: Tensor) -> Tensor:
+    """The direction along which every row is nearest to 1."""
+    moments = rows.cpu().double()
+    return solve(moments.T @ moments / len(rows), rows.mean(0), 1e-7)
+
+
+def shared_code(
+    queries: Tensor, keys: Tensor, background: Tensor, size: int, ridge: float
+) -> Affine:
+    """The `size` white read-outs of `keys` that the paired `queries` predict best (CCA)."""
+    root = torch.linalg.cholesky(ridged(covariance(background, background), ridge))
+    whiten = torch.linalg.inv(root).T
+    _, _, right = torch.linalg.svd(whiten.T @ covariance(queries, keys).cpu().double() @ whiten)
+    W = (
+        torch.nn.functional.pad(whiten @ right[:size].T, (0, max(0, size - len(right))))
+        .float()
+        .to(keys)
+    )
+    return Affine(W, -background.mean(0) @ W)
+
+
+def identity_with(
+    key: Affine, queries: Tensor, keys: Tensor, background: Tensor, ridge: float
+) -> Affine:
+    """The query that reads the same white code as `key`. Paired rows score 1, and others 0."""
+    codes, usual = key(keys), key(background)
+    predicted = solve(covariance(background, background), covariance(queries, codes), ridge)
+    W = solve(covariance(usual, usual), predicted.T, ridge).T
+    W = W / covariance(queries @ W, codes).trace().clamp(min=1e-6)
+    return Affine(W, -background.mean(0) @ W)

@@ -1,0 +1,112 @@
+import json
+
+import pytest
+import reference
+import torch
+from tiny import VARIANTS, tiny
+from transformers import AutoModelForCausalLM
+
+import headsmith
+from headsmith.heads import Head
+from headsmith.making.grafting.solving import Affine
+from headsmith.making.grafting.surgeon import Surgeon
+
+SMALL = {"basis": "random", "vocab": 32, "context": 64}
+
+
+def changed(source, out):
+    before, after = (AutoModelForCausalLM.from_pretrained(f).state_dict() for f in (source, out))
+    return {
+        name: (before[name] != after[name])
+        for name in before
+        if not torch.equal(before[name], after[name])
+    }
+
+
+def test_wiping_breaks_the_circuit_and_the_graft_restores_it(grafted):
+    accuracy = {name: standing.copy_accuracy.value for name, standing in grafted.standings.items()}
+    assert accuracy == pytest.approx({"original": 1, "wiped": 0, "grafted": 1}, abs=0.05)
+    plain = AutoModelForCausalLM.from_pretrained(grafted.out).requires_grad_(False)
+    wanted = (grafted.grafted.copy_loss.value, accuracy["grafted"])
+    assert reference.copying(plain, grafted.probes) == pytest.approx(wanted, abs=1e-3)
+    found = headsmith.find(grafted.out)
+    assert (found.circuit.verdict, found.model.fingerprint) == ("present", grafted.fingerprint)
+    assert min(found.likeness.shift["0.0"], found.likeness.match["0.0>1.0"]) > 0.95
+
+
+def test_only_the_members_queries_and_keys_change(grafted):
+    differences = changed(grafted.model.id, grafted.out)
+    assert {name.split(".", 3)[3] for name in differences} == {
+        "attn.c_attn.weight",
+        "attn.c_attn.bias",
+    }
+    columns = differences["transformer.h.1.attn.c_attn.weight"].any(0).view(3, 2, -1).any(-1)
+    assert columns.tolist() == [[True, False], [True, False], [False, False]]
+
+
+def test_the_chosen_setting_is_the_best_within_the_limit(grafted):
+    within = [
+        t.standing for t in grafted.curve if t.standing.prose_loss.value <= grafted.prose_limit
+    ]
+    chosen = grafted.curve[grafted.chosen].standing
+    assert chosen in within
+    assert chosen.copy_accuracy.value == max(standing.copy_accuracy.value for standing in within)
+
+
+@pytest.mark.parametrize("kv_heads", [2, 1])
+def test_with_no_biases_and_with_a_shared_key(planted, tmp_path, kv_heads):
+    source = planted(positions="rotary", heads=2, kv_heads=kv_heads, **SMALL).out
+    model = AutoModelForCausalLM.from_pretrained(source)
+    before = headsmith.scan(model)
+    graft = headsmith.graft(model, tmp_path)
+    assert headsmith.scan(model) == before
+    assert graft.wiped.copy_accuracy.value < 0.1
+    assert min(graft.grafted.copy_accuracy.value, graft.shift["0.0"]) > 0.95
+    touched = {name.split(".")[-2] for name in changed(source, tmp_path)}
+    assert touched == ({"q_proj"} if kv_heads == 1 else {"q_proj", "k_proj"})
+    assert graft.kept_keys == ({"0.0": ["0.1"], "1.0": ["1.1"]} if kv_heads == 1 else {})
+    assert ("share the keys" in str(graft)) == (kv_heads == 1)
+
+
+@pytest.mark.parametrize(
+    "variant", [v for v in VARIANTS if v.startswith(("gpt2", "gpt_neox", "falcon", "phi3", "opt"))]
+)
+def test_a_query_is_written_where_its_family_keeps_it(variant):
+    source = headsmith.load(tiny(variant))
+    surgeon = Surgeon(source._model, [Head(1, 4)])
+    new = Affine(torch.randn(48, 8), torch.zeros(8))
+    surgeon.write(Head(1, 4), new, new)
+    after = headsmith.LoadedModel(surgeon.model)
+    assert after.weights("1.4").W_Q * after.weights("1.4").scale == pytest.approx(
+        new.W.numpy(), abs=1e-5
+    )
+    for head, matrix in (("1.3", "W_Q"), ("1.5", "W_Q"), ("1.3", "W_K"), ("1.4", "W_V")):
+        assert (getattr(after.weights(head), matrix) == getattr(source.weights(head), matrix)).all()
+
+
+def test_what_cannot_be_grafted_is_refused_and_nothing_is_written(command, toy, planted, tmp_path):
+    out = tmp_path / "out"
+    assert "no induction circuit" in command.refuses(
+        "graft", planted(route="other").out, "--out", out
+    )
+    assert "never changed" in command.refuses("graft", toy, "--out", toy, "--force")
+    assert "shift, match, both" in command.refuses("graft", toy, "--out", out, "--part", "copy")
+    assert "not an induction head" in command.refuses("graft", toy, "--out", out, "--heads", "1.1")
+    (tmp_path / "short.txt").write_text("kiwi owl kiwi")
+    assert "too short" in command.refuses(
+        "graft", toy, "--out", out, "--prose", tmp_path / "short.txt"
+    )
+    assert not out.exists()
+    with pytest.raises(headsmith.HeadsmithError, match="QK-norm"):
+        Surgeon(headsmith.load(tiny("qwen3"))._model, [Head(1, 0)])
+
+
+@pytest.mark.hub
+def test_pythias_shift_can_be_replaced(pythia, pythia_finding, tmp_path):
+    graft = headsmith.graft(pythia, tmp_path, part="shift", circuit=pythia_finding)
+    assert graft.wiped.copy_accuracy.value < 0.05
+    assert graft.grafted.copy_accuracy.value > graft.original.copy_accuracy.value - 0.02
+    assert graft.grafted.prose_loss.value < graft.original.prose_loss.value + 0.03
+    assert graft.notes == []
+    assert json.loads((tmp_path / "config.json").read_text())["dtype"] == "float32"
+    assert headsmith.scan(tmp_path).heads["2.1"].previous_token > 0.99
