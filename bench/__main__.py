@@ -11,7 +11,7 @@ from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
-from bench.harness import DEVICE, command, cost, header, process, race, row, worker
+from bench.harness import DEVICE, command, cost, difference, header, process, race, row, worker
 from bench.pages import pages
 
 MODELS = ("EleutherAI/pythia-70m", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M")

@@ -1,10 +1,14 @@
-"""Rewrite the tables of docs/findings.md. Results are kept in demo/findings; delete it to remeasure."""
+"""Rewrite the tables of docs/findings.md.
+
+Results are kept in demo/findings. Delete that folder to measure again.
+"""
 
 import re
 import tempfile
 from pathlib import Path
 
 import headsmith
+from headsmith.results.trace import BLOCK_NAMES
 from headsmith.views.text import interval, number
 
 MODELS = (
@@ -72,6 +76,18 @@ def answers():
     )
 
 
+def damage(group):
+    return f"{interval(group.effect.damage)} ({number(group.control_max)})"
+
+
+def beside(value, other, digits=2):
+    return f"{value:.{digits}f} ({other:.{digits}f})"
+
+
+def size(block):
+    return f"{block.dimensions} ({block.accuracy:.2f})" if block else "none"
+
+
 def proof(found):
     circuit, groups, enough = found.circuit, found.proof.necessity, found.proof.sufficiency
     induction, previous = groups["induction"], groups["previous_token"]
@@ -82,8 +98,8 @@ def proof(found):
         "induction heads": ", ".join(circuit.induction_heads),
         "supporting": ", ".join(circuit.supporting_heads) or "none",
         "suppressing": ", ".join(circuit.suppressing_heads) or "none",
-        "damage, induction heads (worst control)": f"{interval(induction.effect.damage)} ({number(induction.control_max)})",
-        "damage, previous-token heads (worst control)": f"{interval(previous.effect.damage)} ({number(previous.control_max)})",
+        "damage, induction heads (worst control)": damage(induction),
+        "damage, previous-token heads (worst control)": damage(previous),
         "heads that do 90% of that damage": f"{induction.carriers} of {len(induction.heads)}",
         "kept by the members alone": number(enough.kept),
         "other heads back to reach 0.9": len(enough.returned),
@@ -111,15 +127,15 @@ def weights(found):
         ),
         "score at offsets 0, 1: content": ", ".join(number(v, 1) for v in shift.content_scores[:2]),
         "match, raw → effective": f"{match.raw.share:.2f} → {match.effective.share:.2f}",
-        "match, unrelated pairs: median (max)": f"{likeness.unrelated.median:.2f} ({likeness.unrelated.max:.2f})",
+        "match, unrelated pairs: median (max)": beside(
+            likeness.unrelated.median, likeness.unrelated.max
+        ),
         "copy, one head": span(likeness.copy.values()),
         "copy together, raw → effective": f"{copy.raw.share:.2f} → {copy.effective.share:.2f}",
         "width": blocks.width,
         **{
-            f"“{name.replace('_', ' ').replace(' i ', ' I ')}”: dimensions (read correctly)": f"{b.dimensions} ({b.accuracy:.2f})"
-            if (b := blocks.blocks.get(name))
-            else "none"
-            for name in ("what_i_am", "before_me", "where_i_am")
+            f"“{BLOCK_NAMES[name]}”: dimensions (read correctly)": size(blocks.blocks.get(name))
+            for name in BLOCK_NAMES
         },
         "smallest angle between the first two": f"{blocks.overlaps[0].smallest_angle:.0f}°",
         "previous-token W_O in “before me” (chance)": share(previous, "W_O", "before_me"),
@@ -129,7 +145,9 @@ def weights(found):
         "induction heads at rest on the start token": span(
             [likeness.resting[h] for h in likeness.copy]
         ),
-        "K-composition (random)": f"{likeness.composition[f'{previous}>{induction}'].key:.3f} ({likeness.composition_chance:.3f})",
+        "K-composition (random)": beside(
+            likeness.composition[f"{previous}>{induction}"].key, likeness.composition_chance, 3
+        ),
     }
 
 

@@ -96,7 +96,7 @@ class Peer:
         return time.perf_counter() - start, best
 
     def classical_tutorial(self):
-        """Composition and eigenvalue positivity, on weights folded and centred by TransformerLens."""
+        """Composition and eigenvalue positivity, on weights that TransformerLens has folded."""
         model = self.model
         model.enable_compatibility_mode(disable_warnings=True)
         start, answer = time.perf_counter(), {}

@@ -237,3 +237,21 @@ def _held_scale(module, args, output):
     bias = getattr(module, "bias", None)
     bias = 0 if bias is None else bias
     return (output - bias) * scale / scale.detach() + bias
+
+
+def normed(x, norm):
+    if norm is None:
+        return x
+    x = x - x.mean(-1, keepdims=True) * norm.centred
+    return x / np.sqrt((x**2).mean(-1, keepdims=True) + norm.eps) * norm.gain + norm.bias
+
+
+def rotated(x, weights, positions=None):
+    if weights.rotary_planes is None:
+        return x
+    positions = np.arange(len(x)) if positions is None else positions
+    a, b = weights.rotary_planes.T
+    turned = (x[:, a] + 1j * x[:, b]) * np.exp(1j * positions[:, None] * weights.rotary_frequencies)
+    x = x.copy()
+    x[:, a], x[:, b] = turned.real, turned.imag
+    return x

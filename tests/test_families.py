@@ -48,8 +48,7 @@ def test_scores_and_loss(variant, length):
     for role in ("previous_token", "duplicate_token", "induction"):
         got = np.reshape([getattr(head, role) for head in scan.heads.values()], (LAYERS, HEADS))
         np.testing.assert_allclose(got, reference.scores(patterns, scan.probes, role), atol=2e-6)
-    # Under sdpa, transformers leaves out gemma2's cap on scores.
-    for model in [plain] if variant == "gemma2" else [plain, tiny(variant, **changes)]:
+    for model in (plain, tiny(variant, **changes)):
         loss, accuracy = reference.copying(model, scan.probes)
         assert (scan.copying.loss.value, scan.copy_accuracy) == pytest.approx(
             (loss, accuracy), abs=1e-4
@@ -107,25 +106,6 @@ def test_direct_effects(variant):
         assert found.evidence[head].direct_effect.value == pytest.approx(wanted, abs=2e-5, rel=1e-3)
 
 
-def _normed(x, norm):
-    if norm is None:
-        return x
-    x = x - x.mean(-1, keepdims=True) * norm.centred
-    return x / np.sqrt((x**2).mean(-1, keepdims=True) + norm.eps) * norm.gain + norm.bias
-
-
-def _rotated(x, weights):
-    if weights.rotary_planes is None:
-        return x
-    a, b = weights.rotary_planes.T
-    turned = (x[:, a] + 1j * x[:, b]) * np.exp(
-        1j * np.arange(len(x))[:, None] * weights.rotary_frequencies
-    )
-    x = x.copy()
-    x[:, a], x[:, b] = turned.real, turned.imag
-    return x
-
-
 # These add to the scores something that is no weight of one head; the checks in `find` cover them.
 BEYOND_WEIGHTS = ("bloom", "falcon/alibi", "gemma2", "gpt_oss", "olmo")
 
@@ -137,7 +117,7 @@ def test_a_heads_weights_give_its_pattern_and_output(variant):
     weights, real = model.weights("1.4"), reference.patterns(plain, [ids])[1, 0, 4]
     np.testing.assert_allclose(model.pattern(ids, "1.4"), real, atol=1e-5)
     stream = plain(torch.tensor([ids]), output_hidden_states=True).hidden_states[1][0].numpy()
-    x = _normed(stream, weights.norm)
+    x = reference.normed(stream, weights.norm)
     limit = getattr(plain.config, "clip_qkv", None) or np.inf
     z = reference.outputs(plain, [ids])[1][0]
     own = torch.zeros_like(z)
@@ -146,8 +126,12 @@ def test_a_heads_weights_give_its_pattern_and_output(variant):
     added = real @ (x @ weights.W_V + weights.b_V).clip(-limit, limit) @ weights.W_O + weights.b_O
     np.testing.assert_allclose(added, reference.projection(plain, 1)(own), atol=1e-4)
     if not variant.startswith(BEYOND_WEIGHTS):
-        q = _rotated(_normed(x @ weights.W_Q + weights.b_Q, weights.query_norm), weights)
-        k = _rotated(_normed(x @ weights.W_K + weights.b_K, weights.key_norm), weights)
+        q = reference.rotated(
+            reference.normed(x @ weights.W_Q + weights.b_Q, weights.query_norm), weights
+        )
+        k = reference.rotated(
+            reference.normed(x @ weights.W_K + weights.b_K, weights.key_norm), weights
+        )
         rebuilt = np.tril(np.exp(q @ k.T * weights.scale))
         np.testing.assert_allclose(rebuilt / rebuilt.sum(1, keepdims=True), real, atol=1e-4)
 

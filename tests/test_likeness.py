@@ -134,6 +134,35 @@ def test_the_classical_scores_equal_their_definitions_on_full_matrices(variant):
     assert likeness.eigenvalue_positivity["2.3"] == pytest.approx(wanted, abs=1e-3)
 
 
+@pytest.mark.parametrize("variant", ["llama", "gpt_neox", "gptj", "falcon/grouped", "granite"])
+def test_the_raw_match_equals_its_definition(variant):
+    """From the stored weights, with the key of the right group and the probes' distance."""
+    plain = tiny(variant, "eager")
+    model = headsmith.load(plain)
+    found = headsmith.find(model, previous="0.1", induction="2.4")
+    first, second = model.weights("0.1"), model.weights("2.4")
+    tokens = plain.get_input_embeddings().weight[found.likeness.token_ids].numpy()
+
+    def read(weights):
+        x = reference.normed(tokens, weights.norm)
+        return x - x.mean(0)
+
+    written = read(first) @ first.W_V @ first.W_O
+    keys = (
+        (written - second.norm.centred * written.mean(1, keepdims=True))
+        * second.norm.gain
+        @ second.W_K
+    )
+    distance = np.full(len(tokens), found.likeness.distance)
+    matrix = reference.rotated(read(second) @ second.W_Q, second, distance) @ keys.T
+    margin = (matrix.diagonal() - (matrix - 1e9 * np.eye(len(matrix))).max(1)).mean()
+    raw = found.likeness.matches["0.1>2.4"].raw  # in units that the stream's size sets
+    assert raw.strength / raw.margin == pytest.approx(matrix.diagonal().mean() / margin, abs=1e-4)
+    assert found.likeness.distance == round(
+        np.mean([found.probes.second_run - n - 1 for n in found.probes.first_run])
+    )
+
+
 def test_a_random_model_has_no_before_me_block():
     blocks = headsmith.find(tiny("gpt2")).likeness.blocks
     assert blocks.blocks["before_me"].dimensions == 0

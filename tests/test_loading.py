@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from tiny import tiny
 from tokenizers import processors
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import headsmith
 from headsmith import HeadsmithError
@@ -61,6 +61,31 @@ def test_a_loaded_model_gives_the_right_answer_and_is_left_as_it_was(tmp_path, v
     with pytest.raises(HeadsmithError, match="no head 9"):
         headsmith.ablate(model, "9.9")
     assert state_of(model) == before
+
+
+def test_the_callers_torch_modes_change_nothing(toy, toy_finding):
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        assert headsmith.find(toy) == toy_finding
+
+
+def test_a_multimodal_model_is_analysed_by_its_language_model(tmp_path):
+    text = tiny("gemma3_text")
+    vision = {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 2,
+        "image_size": 8,
+        "patch_size": 4,
+    }
+    config = AutoConfig.for_model(
+        "gemma3", text_config=text.config.to_dict(), vision_config=vision, mm_tokens_per_image=4
+    )
+    whole = AutoModelForCausalLM.from_config(config)
+    whole.get_decoder().load_state_dict(text.model.state_dict())
+    whole.save_pretrained(tmp_path)
+    options = {"previous": "0.1", "induction": "1.3", "length": 6}
+    assert headsmith.find(tmp_path, **options).paths == headsmith.find(text, **options).paths
 
 
 def test_a_loaded_model_finds_its_own_tokenizer(toy):

@@ -15,7 +15,7 @@ def test_the_real_circuit_beside_the_toy(toy):
     assert (previous.query, previous.key, induction.query, induction.key) == (2, 1, 4, 2)
     assert induction.adds_to_prediction > 5
     assert trace.without["induction"].prediction == "banana"
-    assert "Without the induction heads: banana" in str(trace)
+    assert "Without the induction heads: “banana”" in str(trace)
 
 
 def test_the_figures_are_plain_transformers():

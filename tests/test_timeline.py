@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -199,6 +200,12 @@ def test_ray_gives_the_same_result_though_a_worker_is_killed(trained, timeline, 
 
 
 def test_mistakes_are_named(command, toy, trained):
+    with socket.socket() as deaf:  # bound, but not listening
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        assert "No Ray cluster answers" in command.refuses(
+            "timeline", trained.out, "--ray", address
+        )
     assert "no checkpoint-N folders" in command.refuses("timeline", toy)
     assert "add --revisions" in command.refuses("timeline", "no/such-folder")
     assert "matches 'step*'" in command.refuses("timeline", trained.out, "--revisions", "step*")

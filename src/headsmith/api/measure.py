@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from headsmith.api.loaded import Source, opened
 from headsmith.api.outputs import Outputs
-from headsmith.errors import HeadsmithError, require_choice, require_range
+from headsmith.errors import HeadsmithError, require_choice
 from headsmith.files import PathLike
 from headsmith.heads import HeadNames, parse_heads, read_heads
 from headsmith.probes.documents import TextSource
@@ -136,7 +136,6 @@ def find(
     Heads named in `previous` or `induction` take the place of the search for that role.
     """
     outputs, settings = Outputs(save, html, force), Settings(probe, sequences, length, seed)
-    require_range("sequences", sequences, 4)  # fewer give intervals too wide to confirm anything
     named = read_heads(previous), read_heads(induction)
     if both := set(named[0]) & set(named[1]):
         raise HeadsmithError(

@@ -24,6 +24,8 @@ def stock_words(count: int) -> list[str]:
 def split_words(text: str | Sequence[str]) -> list[str]:
     """An accented letter can be typed in two ways that look alike, so both become one."""
     words = text.split() if isinstance(text, str) else text
+    if any(re.search("[\ud800-\udfff]", str(word)) for word in words):
+        raise HeadsmithError("The words hold bytes that are not text. Give them as UTF-8.")
     return [unicodedata.normalize("NFC", str(word)) for word in words]
 
 

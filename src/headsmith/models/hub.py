@@ -113,6 +113,19 @@ def revisions_of(name: str) -> list[str]:
     return [ref.name for ref in (*refs.branches, *refs.tags)]
 
 
+def tokenizer_folder(name: str, commit: str | None) -> Path | None:
+    """Where a loaded model's tokenizer is, if anywhere. No weights are downloaded."""
+    if Path(name).is_dir():
+        return Path(name)
+    with suppress(HeadsmithError), explained(name):
+        folder = cached_folder(name, commit)
+        if commit is None or (folder and has_tokenizer(folder)):
+            return folder
+        hub.HfApi().model_info(name, revision=commit, timeout=_PATIENCE)  # fails soon if offline
+        return Path(hub.snapshot_download(name, revision=commit, allow_patterns=list(_SMALL_FILES)))
+    return None
+
+
 def _weight_patterns(files: Collection[str]) -> list[str] | None:
     for name in WEIGHT_FILES:
         if name in files:

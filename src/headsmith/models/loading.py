@@ -2,8 +2,6 @@
 
 import copy
 import os
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +20,7 @@ from headsmith.progress import announce
 DTYPES = ("float32", "bfloat16", "float16")
 
 
+@torch.inference_mode(False)  # weights made in inference mode could carry no gradient
 def open_model(
     source: Any,
     tokenizer: Any = None,
@@ -94,14 +93,8 @@ def _require_transformers_model(source: Any, revision: str | None) -> None:
 
 def _own_tokenizer(name: str, commit: str | None) -> Any:
     """The tokenizer stored beside a loaded model, since arbitrary ids can wreck a real one."""
-    if not name:
-        return None
-    folder: Path | None = Path(name)
-    if not Path(name).is_dir():
-        folder = None
-        with suppress(HeadsmithError):
-            folder = hub.resolve(name, commit)[0]
-    return folder and checkpoint.read_tokenizer(folder, name)
+    folder = hub.tokenizer_folder(name, commit) if name else None
+    return checkpoint.read_tokenizer(folder, name) if folder else None
 
 
 def _twin(source: Any, name: str, dtype: torch.dtype | None, device: torch.device | None) -> Any:

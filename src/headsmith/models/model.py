@@ -84,8 +84,10 @@ class Model:
         return max(1, min(wanted, affordable) // length)
 
     def at_work(self) -> AbstractContextManager[object]:
-        """No gradients, and new tensors on the model's device."""
+        """No gradients, and new tensors on the model's device, whatever the caller has set."""
         stack = ExitStack()
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.autocast(self.device.type, enabled=False))
         stack.enter_context(torch.no_grad())
         if self.device != torch.get_default_device():
             stack.enter_context(self.device)

@@ -171,7 +171,16 @@ def follow(request: Request) -> Timeline:
         follower = Follower(
             run,
             reference,
-            Store(request.out, (reference.probes, subjects, reference.model.dtype, versions)),
+            Store(
+                request.out,
+                (
+                    reference.probes,
+                    subjects,
+                    reference.model.dtype,
+                    reference.model.device,
+                    versions,
+                ),
+            ),
             runner,
         )
         if request.refine:

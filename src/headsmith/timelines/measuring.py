@@ -52,12 +52,7 @@ def measure(checkpoint: Checkpoint, folder: Path, yardstick: Yardstick) -> Point
         with listening(lambda *_: None):
             return _measure(checkpoint, folder, yardstick)
     except HeadsmithError as error:
-        return gap(
-            checkpoint,
-            HeadsmithError(str(error).replace(str(folder), checkpoint.name))
-            if not isinstance(error, NoWeights)
-            else error,
-        )
+        return gap(checkpoint, error)
 
 
 def _measure(checkpoint: Checkpoint, folder: Path, yardstick: Yardstick) -> Point:

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -14,6 +16,7 @@ from headsmith.timelines.measuring import Yardstick, fetch_and_measure, gap, mea
 from headsmith.timelines.sources import Checkpoint
 
 Runner = Callable[[Sequence[Checkpoint], Yardstick], Iterator[Point]]  # in any order
+_PATIENCE = 10  # seconds
 _RETRIES = 5  # of a task whose worker or node is lost
 
 
@@ -78,8 +81,11 @@ def on_ray(address: str) -> Iterator[Runner]:
                     "give its address."
                 )
             try:
+                if place := re.fullmatch(r"(?:ray://)?([\w.-]+):(\d+)", address):
+                    # Ray itself would keep trying for many minutes.
+                    socket.create_connection((place[1], int(place[2])), _PATIENCE).close()
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-            except (ConnectionError, ValueError) as error:
+            except (OSError, OverflowError, ValueError) as error:
                 raise HeadsmithError(
                     f"No Ray cluster answers at {address} ({error}). Check --ray."
                 ) from error

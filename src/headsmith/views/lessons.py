@@ -79,7 +79,7 @@ def faults(trace: Trace) -> list[str]:
 
 def real_conclusion(trace: ModelTrace) -> list[str]:
     def chance(word: str, probabilities: dict[str, float]) -> str:
-        return f"{legible(word)} ({probabilities[word]:.2f})"
+        return f"“{legible(word)}” ({probabilities[word]:.2f})"
 
     sentences = [f"The model predicts {chance(trace.prediction, trace.probabilities)}."]
     if trace.expected not in (None, trace.prediction):

@@ -1,4 +1,4 @@
-"""The weight-only scores of Elhage et al. (2021): composition, and OV eigenvalue positivity."""
+"""The classical weight-only scores: composition, and OV eigenvalue positivity."""
 
 import torch
 from torch import Tensor

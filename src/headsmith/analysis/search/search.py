@@ -15,6 +15,7 @@ from headsmith.analysis.search import members, others, rules, verdict
 from headsmith.analysis.search.proof import Groups, prove
 from headsmith.analysis.search.trial import Trial
 from headsmith.analysis.statistics import estimate
+from headsmith.errors import require_range
 from headsmith.heads import Head, names_of
 from headsmith.models.checks import check_weights
 from headsmith.models.model import Model
@@ -48,6 +49,7 @@ class Search:
         induction: Sequence[Head] = (),
     ) -> "Search":
         """Scan, choose the members and confirm them: all that `trace` and `graft` need."""
+        require_range("sequences", recipe.sequences, rules.FEW)  # fewer can confirm nothing
         check_weights(model)
         lab, named = Lab(model, recipe.draw()), frozenset({*previous, *induction})
         search = cls(lab, recipe, named, list(previous), list(induction))

@@ -24,6 +24,7 @@ from headsmith.results.graft import Graft, HeadSetting, Part, Standing, Trial
 _GAINS, _RESTS = (6.0, 12.0), (0.35, 0.55, 0.75)
 _NUDGE = 0.2  # of one head's resting level
 _MOST_NUDGED = 6
+_USED = 0.85  # of the allowed rise in prose loss; the rest is spare, since other prose will differ
 
 
 def graft(
@@ -51,11 +52,9 @@ def graft(
     best = before = limit = None
     if induction:
         before = material.tuning.sit(source)
-        limit = (
-            material.tuning.sit(wiped.model).prose_loss.value
-            if allow is None
-            else before.prose_loss.value + allow
-        )
+        usual = before.prose_loss.value
+        rise = material.tuning.sit(wiped.model).prose_loss.value - usual if allow is None else allow
+        limit = usual + min(rise, _USED * rise)
         tuner = Tuner(
             Matcher(surgeon, induction, material, random),
             material.tuning,

@@ -28,7 +28,16 @@ def parts(trace: ModelTrace) -> Parts:
     ]
     if toy.matched:
         key = toy.match_positions[-1]
-        rows.append(["toy", "previous token", at(key), at(key - 1), number(1), ""])
+        rows.append(
+            [
+                "toy",
+                "previous token",
+                at(key),
+                at(key - 1),
+                number(max(toy.excerpt.layers[0].weights)),
+                "",
+            ]
+        )
         rows.append(
             ["toy", "induction", at(len(tokens) - 1), at(key), number(toy.attention[key]), ""]
         )
