@@ -170,7 +170,7 @@ class Attention:
         bias = self._mask[0, :, rows, :length].to(device, torch.float32)
         bias = bias[numbers] if len(bias) > 1 else bias
         if self._alibi is not None:
-            bias = bias + self._alibi[numbers].to(device, torch.float32)
+            bias = bias + self._alibi.reshape(-1, 1, length)[numbers].to(device, torch.float32)
         if window := self.model.window(self.layer):  # gpt_neo keeps this out of the mask
             positions = torch.arange(length, device=device)
             bias = bias.masked_fill(positions[rows, None] - positions >= window, -torch.inf)
