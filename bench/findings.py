@@ -19,6 +19,7 @@ MODELS = (
 )
 PAGE, KEPT = Path("docs/findings.md"), Path("demo/findings")
 GRAFTS = [(name, {"part": part}) for name in MODELS for part in ("shift", "both")]
+GRAFTS[5] = (MODELS[2], {"part": "match"})  # its shift is refused
 GRAFTS.insert(4, (MODELS[1], {"part": "match", "heads": "3.6,3.5,3.0", "allow": 0.05}))
 
 
@@ -163,18 +164,21 @@ def grafts():
         ]
     ]
     for name, options in GRAFTS:
-        result = graft(name, options)
+        label = [short(name), "`" + " ".join(f"--{k} {v}" for k, v in options.items()) + "`"]
+        try:
+            result = graft(name, options)
+        except headsmith.HeadsmithError as refusal:
+            rows.append([*label, f"Refused. {refusal}", *"–––"])
+            continue
         original, *others = standings = result.standings.values()
         rows.append(
             [
-                short(name),
-                "`" + " ".join(f"--{key} {value}" for key, value in options.items()) + "`",
+                *label,
                 ", ".join(number(s.copy_accuracy.value) for s in standings),
                 number(original.prose_loss.value),
                 *(f"{s.prose_loss.value - original.prose_loss.value:+z.3f}" for s in others),
             ]
         )
-        print(rows[-1], flush=True)
     return table(rows)
 
 

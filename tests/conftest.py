@@ -60,7 +60,7 @@ def timeline(trained):
 
 @pytest.fixture(scope="session")
 def grafted(planted, tmp_path_factory):
-    source = planted(basis="random", vocab=32, context=64, heads=2).out
+    source = planted(vocab=32, context=64, heads=2).out
     return headsmith.graft(source, tmp_path_factory.mktemp("grafted"))
 
 

@@ -53,9 +53,23 @@ def require_plain_decoder(config: Any) -> None:
         )
 
 
+def plan_loading(
+    folder: Path, name: str, dtype: torch.dtype | None, device: torch.device
+) -> dict[str, Any]:
+    """From the config alone: where the weights will go, or a refusal."""
+    config = read_config(folder, name)
+    try:
+        with torch.device("meta"):
+            count = AutoModelForCausalLM.from_config(config).num_parameters()
+    except (ImportError, KeyError, TypeError, ValueError) as error:
+        raise HeadsmithError(
+            f"transformers cannot build {name} from its config.json: {_first_line(error)}"
+        ) from error
+    return devices.placement(name, count * (dtype or torch.bfloat16).itemsize, device)
+
+
 def read_network(folder: Path, name: str, dtype: torch.dtype | None, device: torch.device) -> Any:
     """With no dtype, the weights stay as they are stored."""
-    config = read_config(folder, name)
     files = hub.weight_files(folder)
     if not files:
         raise hub.NoWeights(
@@ -64,9 +78,7 @@ def read_network(folder: Path, name: str, dtype: torch.dtype | None, device: tor
         )
     if lost := [path.name for path in files if not path.is_file()]:
         raise HeadsmithError(f"{name} lacks the weights file {lost[0]}. Copy or download it again.")
-    with torch.device("meta"):
-        count = AutoModelForCausalLM.from_config(config).num_parameters()
-    spread = devices.placement(name, count * (dtype or torch.bfloat16).itemsize, device)
+    spread = plan_loading(folder, name, dtype, device)
     try:
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder,

@@ -1,7 +1,7 @@
 """Turn a model's name into a local folder, going to the Hub only for what is not there yet."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -27,6 +27,7 @@ _SMALL_FILES = (
     *TOKENIZER_FILES,
 )
 _PATIENCE = 20  # seconds to wait for the Hub's first answer
+Vet = Callable[[Path], object]  # may refuse a model by its config, before its weights are fetched
 
 
 class NoWeights(HeadsmithError):
@@ -51,7 +52,7 @@ def has_tokenizer(folder: Path) -> bool:
     return any((folder / name).is_file() for name in TOKENIZER_FILES)
 
 
-def resolve(name: str, revision: str | None) -> tuple[Path, str | None]:
+def resolve(name: str, revision: str | None, vet: Vet) -> tuple[Path, str | None]:
     """The model's folder, and its commit if it came from the Hub."""
     if (folder := Path(name).expanduser()).is_dir() and name:
         if revision is not None:
@@ -62,7 +63,7 @@ def resolve(name: str, revision: str | None) -> tuple[Path, str | None]:
     if folder.is_file():
         raise HeadsmithError(f"{name} is a file. Give the folder that holds config.json.")
     with explained(name, revision):
-        folder = cached(name, revision) or download(name, revision)
+        folder = cached(name, revision) or download(name, revision, vet=vet)
     return folder, folder.name
 
 
@@ -82,8 +83,9 @@ def cached(name: str, revision: str | None) -> Path | None:
     return folder if settled and weights and all(path.is_file() for path in weights) else None
 
 
-def download(name: str, revision: str | None, cache: Path | None = None) -> Path:
-    announce(f"Downloading {name}")
+def download(
+    name: str, revision: str | None, cache: Path | None = None, vet: Vet | None = None
+) -> Path:
     info = hub.HfApi().model_info(name, revision=revision, timeout=_PATIENCE)
     files = {sibling.rfilename for sibling in info.siblings or []}
     weights = _weight_patterns(files)
@@ -92,6 +94,13 @@ def download(name: str, revision: str | None, cache: Path | None = None) -> Path
         raise NoWeights(
             f"{where} has no transformers checkpoint. Choose another model or revision."
         )
+    if vet:
+        vet(
+            Path(
+                hub.hf_hub_download(name, "config.json", revision=revision, cache_dir=cache)
+            ).parent
+        )
+    announce(f"Downloading {name}")
     if files.isdisjoint(TOKENIZER_FILES):
         for file in TOKENIZER_FILES:  # so that the cache knows, offline, that there is none
             with suppress(errors.EntryNotFoundError):

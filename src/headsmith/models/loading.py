@@ -33,7 +33,9 @@ def open_model(
     precision: torch.dtype = getattr(torch, dtype_name)
     if isinstance(source, str | os.PathLike):
         name, target = os.fspath(source), devices.choose_device(device)
-        folder, commit = hub.resolve(name, revision)
+        folder, commit = hub.resolve(
+            name, revision, lambda config: checkpoint.plan_loading(config, name, precision, target)
+        )
         announce(f"Loading {name}")
         checkpoint.read_config(folder, name)
         tokenizer = checkpoint.read_tokenizer(folder, name) if tokenizer is None else tokenizer

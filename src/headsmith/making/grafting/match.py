@@ -73,12 +73,14 @@ class Matcher:
                     torch.cat([here[:count], there]),
                     torch.cat([after_there, after[:count]]),
                 )
+                # Whitening blows up what it has not seen, such as the last key's learned position.
+                usual = torch.cat([here, after]) if model.learns_positions else here
                 by_key: dict[int, _Form] = {}
                 for head in (head for head in heads if head.layer == layer):
                     shared = surgeon.sharers(head)
                     owner = surgeon.layers[layer].owner("key", head.number) if shared else -1
                     if owner not in by_key:
-                        by_key[owner] = self._form(head, queries, keys, here, start)
+                        by_key[owner] = self._form(head, queries, keys, usual, start)
                     self.forms[prefix, head] = by_key[owner]
 
     def _read(self, tokens: np.ndarray, order: np.ndarray) -> dict[int, tuple[Tensor, ...]]:

@@ -17,7 +17,7 @@ from headsmith.models.model import to_numpy
 LONGEST = 1024  # positions over which the shift is fitted and judged
 _TOKENS = 8192
 _SHARPNESS = (4, 8, 16, 32, 64, 128, 256)  # nats by which one step back should lead
-_GOOD_ENOUGH = 0.999
+_LEAST, _GOOD_ENOUGH = 0.5, 0.999  # attention one step back
 _RIDGE = 0.01
 
 
@@ -54,6 +54,13 @@ def graft_shift(
             if best is None or best[0] < min(score, _GOOD_ENOUGH):
                 best = score, query, key
     assert best is not None
+    if best[0] < _LEAST:
+        raise HeadsmithError(
+            f"No shift can be built in {head}: positions cannot be read from its input finely "
+            "enough, "
+            f"and the best attempt attends one back only {best[0]:.2f} of the time. Use "
+            "--part match."
+        )
     surgeon.write(head, *best[1:])
     return best[0]
 
