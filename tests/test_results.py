@@ -61,6 +61,11 @@ def test_nothing_is_overwritten_and_that_is_checked_first(command, tmp_path):
     assert headsmith.read(path).prediction == "apple"
 
 
+def test_a_result_that_disagrees_with_itself_is_named(command, toy_finding, tmp_path):
+    (tmp_path / "x.json").write_text(json.dumps(toy_finding.to_dict() | {"evidence": {}}))
+    assert "is damaged" in command.refuses("report", tmp_path / "x.json")
+
+
 def test_an_interrupted_run_leaves_no_file(command, toy, tmp_path, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt

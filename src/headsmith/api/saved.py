@@ -24,7 +24,14 @@ def report(
         and Path(html).expanduser().resolve() == Path(result).expanduser().resolve()
     ):
         raise HeadsmithError(f"--html is {html}, the result itself. Give the page another name.")
-    return outputs.write(read(result))
+    saved = read(result)
+    try:
+        str(saved)  # each field can be valid while they disagree with one another
+        return outputs.write(saved)
+    except LookupError as error:
+        raise HeadsmithError(
+            f"{result} is damaged: it lacks {error}. Run the command again to replace it."
+        ) from error
 
 
 def saved_circuit(circuit: PathLike | Result | None) -> Finding | None:
