@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import reference
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import tiny
@@ -88,6 +89,22 @@ def test_backups_hide_from_single_removal_but_not_from_find(planted):
     keys = [edge for edge in circuit.edges if edge.input == "key"]
     assert len(keys) == 4
     assert all(edge.effect < 0.05 and edge.effect_without_backups > 0.9 for edge in keys)
+
+
+def test_an_mlp_that_writes_only_at_the_start_is_no_real_edge(toy):
+    model = AutoModelForCausalLM.from_pretrained(toy)
+    blocks = model.transformer.h
+    note = model.transformer.wte.weight[0].detach() / 100  # no word: it only swamps the norm
+
+    def shout(_, __, output):
+        first = torch.arange(output.shape[1])[:, None] == 0
+        return output + first * 1e4 * note
+
+    blocks[0].mlp.register_forward_hook(shout)
+    edges = headsmith.find(model, previous="0.0", induction="1.0").circuit.edges
+    (edge,) = [e for e in edges if (e.source, e.input) == ("mlp.0", "key")]
+    assert edge.effect > 0.3
+    assert edge.effect_beyond_start == pytest.approx(0, abs=1e-3)
 
 
 def test_named_heads_get_the_same_tests(toy, toy_finding):

@@ -14,6 +14,7 @@ from tiny import tiny
 
 import headsmith
 from headsmith import HeadsmithError
+from headsmith.analysis.statistics import ratio
 from headsmith.handmade.words import stock_words
 from headsmith.probes import documents
 from headsmith.probes.matches import matches_in
@@ -100,6 +101,8 @@ def test_effects_and_passages_equal_a_plain_loop():
     assert (effect.predicted.value, effect.rest.value) == pytest.approx(
         (rise[predicted].mean(), rise[~predicted].mean()), abs=1e-5
     )
+    sums, counts = (np.bincount(document.astype(int), weights)[1:] for weights in (rise, None))
+    assert effect.overall.half_width == pytest.approx(ratio(sums, counts).half_width, rel=1e-3)
     assert effect.by_position[3] == pytest.approx(rise[(position + 1) // 8 == 1].mean(), abs=1e-5)
     early, late = (
         intact[(document == 3) & (low <= position + 1) & (position + 1 <= high)]
