@@ -26,7 +26,7 @@ bench: .venv-bench/ready
 	$(BENCH)/python -m bench $(ONLY)
 
 planted: .venv/ready
-	$(BIN)/python -m bench.planted
+	$(BIN)/python -m bench.planted 1000 100
 
 findings: .venv/ready
 	$(BIN)/python -m bench.findings

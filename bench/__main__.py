@@ -107,17 +107,14 @@ def classical():
 
 
 def timeline():
-    header("timeline (headsmith also searches, and measures likeness)", "run", *SIDES[:2], SIDES[3])
+    header("timeline (the peer only scores)", "run", *SIDES[:2], SIDES[3])
     with tempfile.TemporaryDirectory() as folder:
         command("train", "--out", f"{folder}/small")
-        race("train's 21 checkpoints", "timeline", f"{folder}/small/checkpoint-0", ["tutorial"])
         process("-m", "bench.stand_in_run", MODELS[0], f"{folder}/large", 16)
-        race(
-            "16 noisy copies of pythia-70m",
-            "timeline",
-            f"{folder}/large/checkpoint-0",
-            ["tutorial"],
-        )
+        for run, label in (("small", "train's 21 checkpoints"), ("large", "16 noisy pythia-70m")):
+            for quick in (False, True):
+                task, first = {"options": {"scores_only": quick}}, f"{folder}/{run}/checkpoint-0"
+                race(label + ", `--scores-only`" * quick, "timeline", first, ["tutorial"], task)
 
 
 def toy():

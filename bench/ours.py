@@ -71,7 +71,9 @@ class Ours:
     def timeline(self):
         run = Path(self.name).parent
         headsmith.scan(self.name, sequences=1, length=4)
-        seconds, timeline = timed(lambda: headsmith.timeline(run, device=self.device))
+        seconds, timeline = timed(
+            lambda: headsmith.timeline(run, device=self.device, **self.task["options"])
+        )
         self.task["probes"] = timeline.probes.model_dump()
         self.task["folders"] = {p.step: str(run / p.name) for p in timeline.checkpoints}
         return seconds, {p.step: p.induction for p in timeline.checkpoints}

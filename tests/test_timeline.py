@@ -50,6 +50,14 @@ def test_each_point_is_what_scan_and_find_give(trained, timeline):
     assert crossing.by - crossing.after == 50
 
 
+def test_scores_only_gives_the_same_scores(trained, timeline):
+    quick = headsmith.timeline(trained.out, scores_only=True)
+    assert [p.heads for p in quick.checkpoints] == [p.heads for p in timeline.checkpoints]
+    assert (quick.transition, quick.formed_first) == (timeline.transition, [])
+    assert set(quick.figures()) == {"scores", "heads"}
+    assert "Shift" not in str(quick)
+
+
 def test_bisection_finds_the_same_crossing_in_few_steps(trained, timeline):
     refined = headsmith.timeline(trained.out, refine=True)
     assert refined.transition == timeline.transition

@@ -17,6 +17,7 @@ def timeline(
     *,
     revisions: str | Sequence[str] | None = None,
     refine: bool = False,
+    scores_only: bool = False,
     out: PathLike | None = None,
     ray: str | None = None,
     sequences: int = SEQUENCES,
@@ -42,6 +43,15 @@ def timeline(
         from headsmith.timelines.follow import Request, follow
 
         request = Request(
-            os.fspath(source), names, refine, folder, ray, settings, tokenizer, device, dtype
+            os.fspath(source),
+            names,
+            refine,
+            scores_only,
+            folder,
+            ray,
+            settings,
+            tokenizer,
+            device,
+            dtype,
         )
         return outputs.write(follow(request))

@@ -256,6 +256,12 @@ def timeline(
         Option(help="Names with commas, or a pattern such as 'step*'.", metavar="NAMES"),
     ] = None,
     refine: Annotated[bool, Option("--refine", help="Find the transition by bisection.")] = False,
+    scores_only: Annotated[
+        bool,
+        Option(
+            "--scores-only", help="Skip the search and the likeness, which take most of the time."
+        ),
+    ] = False,
     out: Annotated[
         str | None, Option(help="Keep progress here, and resume from it.", metavar="DIR")
     ] = None,

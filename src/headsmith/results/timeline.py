@@ -42,6 +42,7 @@ class Timeline(ModelResult):
     source: str
     revisions: list[str] | None
     refined: bool
+    scores_only: bool
     probes: ProbeRecord
     chance: Chance
     previous_token_heads: list[str]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from headsmith.analysis.choosing import choose
+from headsmith.analysis.lab import Lab
 from headsmith.analysis.likeness.compare import stand_ins
 from headsmith.analysis.likeness.contexts import TOKENS
 from headsmith.analysis.scan import chance_of
@@ -34,6 +35,7 @@ class Request:
     source: str
     revisions: list[str] | None
     refine: bool
+    scores_only: bool
     out: Path | None
     ray: str | None
     settings: Settings
@@ -85,14 +87,18 @@ class Reference:
         self.model = model.description.model_copy(update={"id": request.source, **where})
         recipe = request.settings.fitted(model.vocabulary, model.context)
         with model.at_work():
-            chosen = choose(model, recipe, None)
-        subjects = stand_ins(chosen.lab, chosen.previous, chosen.induction)
-        subjects = replace(subjects, stand_ins=chosen.by == "score")
+            chosen = None if request.scores_only else choose(model, recipe, None)
+            lab = chosen.lab if chosen else Lab(model, recipe.draw(), record=False)
+        self.subjects = (
+            stand_ins(lab, chosen.previous, chosen.induction) if chosen else stand_ins(lab)
+        )
+        self.subjects = replace(self.subjects, stand_ins=not chosen or chosen.by == "score")
+        subjects = self.subjects if chosen else None
         shape = (model.layers, model.heads, model.vocabulary.size)
         self.yardstick = Yardstick(
             recipe, subjects, self.tokenizer, shape, request.device, request.dtype
         )
-        self.probes, self.chance = recipe.describe(chosen.lab.probes), chance_of(chosen.lab)
+        self.probes, self.chance = recipe.describe(lab.probes), chance_of(lab)
         self.labels = [
             model.vocabulary.labels([i])[0]
             for i in model.vocabulary.pool(TOKENS)[:EXCERPT].tolist()
@@ -167,7 +173,7 @@ def follow(request: Request) -> Timeline:
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         runner = stack.enter_context(on_ray(request.ray)) if request.ray else in_process(scratch)
         reference = Reference(run, request, scratch)
-        subjects, versions = reference.yardstick.subjects, versions_of()
+        subjects, versions = reference.subjects, versions_of()
         follower = Follower(
             run,
             reference,
@@ -175,7 +181,7 @@ def follow(request: Request) -> Timeline:
                 request.out,
                 (
                     reference.probes,
-                    subjects,
+                    reference.yardstick.subjects,
                     reference.model.dtype,
                     reference.model.device,
                     versions,
@@ -196,6 +202,7 @@ def follow(request: Request) -> Timeline:
         source=request.source,
         revisions=request.revisions,
         refined=request.refine,
+        scores_only=request.scores_only,
         probes=reference.probes,
         chance=reference.chance,
         previous_token_heads=names_of(subjects.previous),

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from headsmith.analysis.lab import Lab
 from headsmith.analysis.likeness.arrays import excerpt
 from headsmith.analysis.likeness.compare import Comparison, Subjects
@@ -26,7 +28,7 @@ class Yardstick:
     """What is the same for every checkpoint."""
 
     recipe: Recipe
-    subjects: Subjects
+    subjects: Subjects | None  # the heads whose likeness is followed, if any
     tokenizer: Any
     shape: tuple[int, int, int]  # layers, heads, vocabulary
     device: str | None
@@ -61,14 +63,10 @@ def _measure(checkpoint: Checkpoint, folder: Path, yardstick: Yardstick) -> Poin
         raise HeadsmithError(
             "Its layers, heads or vocabulary are not those of the last checkpoint."
         )
+    recipe, subjects = yardstick.recipe, yardstick.subjects
     with model.at_work():
-        lab = Lab(model, yardstick.recipe.draw())
-        work = Comparison(lab, yardstick.recipe.seed, yardstick.subjects)
-        shift, matrix = work.shifts[yardstick.subjects.previous[0]]
-        matrices = {"shift": matrix}
-        if work.matches:
-            matrices["match"] = summed([*next(iter(work.matches.values())).values()]).effective
-        matrices["copy"] = summed([*work.copies.values()]).effective
+        lab = Lab(model, recipe.draw(), record=subjects is not None)
+        parts = _likeness(Comparison(lab, recipe.seed, subjects)) if subjects else {}
         return Point(
             step=checkpoint.step,
             name=checkpoint.name,
@@ -79,10 +77,18 @@ def _measure(checkpoint: Checkpoint, folder: Path, yardstick: Yardstick) -> Poin
             previous_token=lab.score("previous_token", lab.best("previous_token")),
             copy_accuracy=lab.intact.accuracy.mean(),
             loss=lab.intact.loss.mean(),
-            likeness={
-                part: shift.score if part == "shift" else diagonal(m).share
-                for part, m in matrices.items()
-            },
+            likeness={part: score for part, (score, _) in parts.items()},
             heads=head_scores(lab),
-            excerpts={part: excerpt(m[:EXCERPT, :EXCERPT]) for part, m in matrices.items()},
+            excerpts={part: excerpt(m[:EXCERPT, :EXCERPT]) for part, (_, m) in parts.items()},
         )
+
+
+def _likeness(work: Comparison) -> dict[str, tuple[float, Tensor]]:
+    """The leading head's shift and match, and the copy of all heads together."""
+    shift, matrix = work.shifts[work.subjects.previous[0]]
+    parts = {"shift": (shift.score, matrix)}
+    for part, pairs in (("match", next(iter(work.matches.values()), None)), ("copy", work.copies)):
+        if pairs:
+            matrix = summed([*pairs.values()]).effective
+            parts[part] = diagonal(matrix).share, matrix
+    return parts

@@ -28,7 +28,9 @@ class Story:
         self.formed_first = [part for part, step in formed.items() if step == min(formed.values())]
         dip = max(best - score for best, score in zip(accumulate(scores, max), scores, strict=True))
         self.monotone = dip <= _DIP * max(scores[-1], FORMED)
-        self.summary = [self._when(scores[-1]), self._order(len(formed))]
+        self.summary = [self._when(scores[-1])]
+        if sound[-1].likeness:
+            self.summary.append(self._order(len(formed)))
         if not self.monotone:
             caution = ", so bisection may have missed an earlier crossing" * refined
             self.summary.append(

@@ -77,12 +77,13 @@ def training(run: Training) -> str:
 
 def followed(timeline: Timeline, shown: int) -> str:
     opened = len(timeline.checkpoints)
+    counts = f"{shown} shown, of {opened} opened and {opened + timeline.not_opened} in all."
+    if timeline.scores_only:
+        return counts
     which = "best-scoring heads (it has no circuit)" if timeline.stand_ins else "circuit"
     return (
-        f"{shown} shown, of {opened} opened and {opened + timeline.not_opened} in all. Shift, "
-        "match and copy are "
-        f"those of the last checkpoint's {which}: {listed(timeline.previous_token_heads)} into "
-        f"{listed(timeline.induction_heads)}."
+        f"{counts} Shift, match and copy are those of the last checkpoint's {which}: "
+        f"{listed(timeline.previous_token_heads)} into {listed(timeline.induction_heads)}."
     )
 
 

@@ -19,7 +19,9 @@ MOST = 0.9  # of the group's strength, that the k heads of a smear supply
 
 def _listed(names: Iterable[str]) -> str:
     names = list(names)
-    return ", ".join(names if len(names) <= 5 else [*names[:4], "…"])
+    return (
+        ", ".join(names) if len(names) <= 5 else f"{', '.join(names[:4])} and {len(names) - 4} more"
+    )
 
 
 def _whole(twin: str, scores: dict[str, float], unit: str = "heads") -> Answer:

@@ -25,12 +25,17 @@ def document(timeline: Timeline) -> Document:
         timeline.source,
         *common.as_options({"revisions": timeline.revisions}),
         *["--refine"] * timeline.refined,
+        *["--scores-only"] * timeline.scores_only,
     ]
     arguments += common.model_options(timeline.model_copy(update={"model": model}), timeline.probes)
     return Document(
         f"How the circuit formed in {timeline.source}",
         setting(timeline.model, timeline.probes),
-        [_curves(timeline), _matrices(timeline), common.repeat_section(timeline, arguments)],
+        [
+            _curves(timeline),
+            *([] if timeline.scores_only else [_matrices(timeline)]),
+            common.repeat_section(timeline, arguments),
+        ],
     )
 
 
@@ -83,10 +88,16 @@ def _curves(timeline: Timeline) -> Section:
                     columns("previous token", "induction", "copy accuracy"),
                     "The best head at each step. The band is the transition.",
                 ),
-                figure("likeness", columns(*PARTS), "Likeness to the hand-built matrices."),
+                *(
+                    []
+                    if timeline.scores_only
+                    else [
+                        figure("likeness", columns(*PARTS), "Likeness to the hand-built matrices.")
+                    ]
+                ),
             ]
         ),
-        figure("heads", by_head, "The heads that end up in the circuit."),
+        figure("heads", by_head, "The leading heads of the last checkpoint."),
         Prose(story.followed(timeline, len(points)), style="note"),
         Table("checkpoints", records, folded="Every checkpoint"),
         Table("heads", every_head, shown=False),
