@@ -72,7 +72,8 @@ def test_an_interrupted_run_leaves_no_file(command, toy, tmp_path, monkeypatch):
 
     monkeypatch.setattr("pathlib.Path.replace", interrupt)
     result = command("scan", toy, "--save", tmp_path / "scan.json")
-    assert (result.exit_code, result.stderr.strip()) == (130, "Interrupted.")
+    assert (result.exit_code, result.stderr.splitlines()[-1]) == (130, "Interrupted.")
+    assert "\r" not in result.stderr
     assert list(tmp_path.iterdir()) == []
 
 

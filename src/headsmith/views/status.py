@@ -13,7 +13,7 @@ _REDRAW, _LOG = 0.1, 5.0  # seconds between updates: in place, and as lines of a
 
 
 def interactive() -> bool:
-    return sys.stderr.isatty() or "ipykernel" in sys.modules
+    return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
 
 
 @contextmanager
