@@ -48,7 +48,7 @@ class Reference:
     """The last sound checkpoint. It settles the probes, the tokenizer and the heads to follow."""
 
     def __init__(self, run: Run, request: Request, scratch: Path | None) -> None:
-        self.request, self.scratch, self.tokenizer = request, scratch, request.tokenizer
+        self.request, self.tokenizer = request, request.tokenizer
         self.final: set[str] = set()  # fingerprints of the final weights
         if run.main:
             with suppress(NoWeights), run.main.fetched(scratch) as folder:
@@ -174,21 +174,9 @@ def follow(request: Request) -> Timeline:
         runner = stack.enter_context(on_ray(request.ray)) if request.ray else in_process(scratch)
         reference = Reference(run, request, scratch)
         subjects, versions = reference.subjects, versions_of()
-        follower = Follower(
-            run,
-            reference,
-            Store(
-                request.out,
-                (
-                    reference.probes,
-                    reference.yardstick.subjects,
-                    reference.model.dtype,
-                    reference.model.device,
-                    versions,
-                ),
-            ),
-            runner,
-        )
+        model = reference.model
+        key = (reference.probes, reference.yardstick.subjects, model.dtype, model.device, versions)
+        follower = Follower(run, reference, Store(request.out, key), runner)
         if request.refine:
             follower.bisect()
         else:
@@ -198,7 +186,7 @@ def follow(request: Request) -> Timeline:
         raise HeadsmithError(f"No checkpoint could be measured. {points[-1].note}")
     return Timeline(
         versions=versions,
-        model=reference.model,
+        model=model,
         source=request.source,
         revisions=request.revisions,
         refined=request.refine,
