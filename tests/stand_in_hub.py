@@ -24,6 +24,9 @@ class StandInHub(ThreadingHTTPServer):
         self.served = []  # (branch, file), for each download
         self.stalls = None  # the branch whose weights never arrive
         self.lists_revisions = True
+        self.pushes = {}  # by branch: a mark that gives it a new commit
+        self.failures = []  # statuses with which the API's next calls fail
+        self.silent = False
         self.stalled, self.closing = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -31,6 +34,9 @@ class StandInHub(ThreadingHTTPServer):
         self.closing.set()
         self.shutdown()
         self.server_close()
+
+    def commit(self, branch):
+        return commit_of(branch + self.pushes.get(branch, ""))
 
     def environment(self):
         endpoint = f"http://127.0.0.1:{self.server_port}"
@@ -65,6 +71,11 @@ class _Handler(BaseHTTPRequestHandler):
         parts = [unquote(part) for part in path.removeprefix("/api/models").split("/")[1:]]
         repo, (action, revision, file) = "/".join(parts[:2]), [*parts[2:], None, None, None][:3]
         branches = self.server.branches
+        if self.server.silent:
+            return self.server.closing.wait(200)
+        if path.startswith("/api/models") and self.server.failures:
+            return self._reply(self.server.failures.pop(), {})
+        commit_of = self.server.commit
         if repo != "lab/model":
             return self._reply(
                 401, {}, {"X-Error-Code": "GatedRepo" if repo == "lab/gated" else "RepoNotFound"}

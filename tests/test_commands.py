@@ -140,3 +140,30 @@ def test_numpy_numbers_are_numbers(toy):
 
 def test_no_line_of_a_table_ends_in_spaces(command, toy, toy_finding):
     assert " \n" not in command("scan", toy).stdout + str(toy_finding)
+
+
+def test_force_never_replaces_a_models_file_by_any_road(command, toy, tmp_path):
+    checkpoint = shutil.copytree(toy, tmp_path / "run" / "checkpoint-4")
+    config, link, blob = checkpoint / "config.json", tmp_path / "link.json", tmp_path / "blob"
+    link.symlink_to(config)
+    (checkpoint / "tokenizer.json").replace(blob)
+    (checkpoint / "tokenizer.json").symlink_to(blob)
+    before = config.read_bytes(), blob.read_bytes()
+    for arguments in (
+        ["timeline", tmp_path / "run", "--save", config],
+        ["scan", checkpoint, "--save", link],
+        ["trace", "--html", link],
+        ["timeline", tmp_path / "run", "--save", blob],
+    ):
+        assert "of the model" in command.refuses(*arguments, "--force")
+    assert (config.read_bytes(), blob.read_bytes()) == before
+    for _ in range(2):
+        command.prints("trace", "--save", tmp_path / "config.json", "--force")
+
+
+def test_a_graft_is_not_given_another_models_tokenizer(command, toy, tmp_path):
+    bare = shutil.copytree(toy, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
+    out = shutil.copytree(toy, tmp_path / "out")
+    assert "tokenizer.json of another" in command.refuses("graft", bare, "--out", out, "--force")
+    (out / "chat_template.jinja").write_text("another model's")
+    assert "chat_template.jinja" in command.refuses("graft", toy, "--out", out, "--force")

@@ -12,9 +12,13 @@ from tiny import tiny
 from transformers import AutoModelForCausalLM
 
 import headsmith
+from headsmith.analysis.attribution import guessed_effects
+from headsmith.analysis.lab import Lab
 from headsmith.analysis.search import rules
 from headsmith.analysis.search.proof import control_sets
+from headsmith.api.loaded import opened
 from headsmith.heads import Head
+from headsmith.probes.repeats import Settings
 
 NOISY = {"layers": 3, "induction": "2.0,2.1,2.2", "split": "weak", "noise": 1.0, "context": 64}
 
@@ -240,3 +244,17 @@ def test_controls_are_ten_distinct_sets_of_outsiders_from_the_same_layers(places
     layers = [head.layer for head in group]
     if max(map(layers.count, layers)) <= 4:
         assert all(sorted(head.layer for head in drawn) == layers for drawn in sets)
+
+
+@pytest.mark.parametrize("variant", ["qwen3", "olmo2", "opt/post_norm"])
+def test_likeness_and_guesses_do_not_move_with_free_memory(variant, monkeypatch):
+    model, figures = headsmith.load(tiny(variant)), []
+    for size in (1, 8):
+        monkeypatch.setattr("headsmith.models.model.Model.batch_size", lambda *_, size=size: size)
+        likeness = headsmith.find(model, previous="0.1", induction="2.3", length=6).likeness
+        with opened(model) as ready:
+            lab = Lab(ready, Settings(length=6).fitted(ready.vocabulary, None).draw())
+            guesses = guessed_effects(lab).ravel()
+        parts = (likeness.matches["0.1>2.3"], likeness.copies["2.3"])
+        figures.append([*(part.effective.strength for part in parts), *guesses])
+    assert figures[0] == pytest.approx(figures[1], rel=1e-3, abs=1e-6)

@@ -80,7 +80,7 @@ def test_a_query_is_written_where_its_family_keeps_it(variant):
     surgeon = Surgeon(source._model, [Head(1, 4)])
     new = Affine(torch.randn(48, 8), torch.zeros(8))
     surgeon.write(Head(1, 4), new, new)
-    after = headsmith.LoadedModel(surgeon.model)
+    after = headsmith.load(surgeon.model.network)
     assert after.weights("1.4").W_Q * after.weights("1.4").scale == pytest.approx(
         new.W.numpy(), abs=1e-5
     )

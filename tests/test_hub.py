@@ -51,10 +51,11 @@ def test_each_refusal_is_named(answers, asked, cause):
     assert cause in answers[0][0]["{}@{}".format(*asked)]
 
 
-def test_a_downloaded_model_makes_no_request(answers):
+def test_a_downloaded_model_costs_one_question(answers):
     (_, again, _), requests = answers
     assert again == {"lab/model@None": commit_of("main"), "lab/model@bare": commit_of("bare")}
-    assert [path for path in requests if "lab/model" in path] == []
+    asked = [path for path in requests if "lab/model" in path]
+    assert asked == ["/api/models/lab/model", "/api/models/lab/model/revision/bare"]
 
 
 def test_an_unreachable_hub_is_named(answers):
@@ -113,3 +114,55 @@ def test_shards_are_downloaded(hub, toy, tmp_path):
     hub.branches["main"] = sharded
     hub.python("import headsmith; assert headsmith.scan('lab/model').copy_accuracy == 1")
     assert sum(file.endswith(".safetensors") for _, file in hub.served) > 1
+
+
+SCAN = "import headsmith; print(headsmith.scan('lab/model').to_json())"
+
+
+def test_a_branch_that_moved_is_fetched_again_and_serves_when_the_hub_is_silent(hub, planted):
+    hub.python(SCAN)
+    pushed = planted(positions="rotary")
+    hub.branches["main"], hub.pushes["main"] = Path(pushed.out), "again"
+    online = json.loads(hub.python(SCAN).stdout)
+    assert online["model"]["fingerprint"] == pushed.fingerprint
+    assert online["model"]["commit"] == hub.commit("main") != commit_of("main")
+    hub.silent = True
+    hub.requests.clear()
+    unanswered = hub.python(SCAN)
+    assert json.loads(unanswered.stdout) == online
+    assert f"cached commit {hub.commit('main')}" in unanswered.stderr
+    assert len([path for path in hub.requests if "lab/model" in path]) == 1
+
+
+def test_a_loaded_model_gives_what_its_id_gives_with_no_tokenizer_in_the_cache(hub):
+    hub.python("""
+import headsmith, transformers
+model = transformers.AutoModelForCausalLM.from_pretrained("lab/model")
+given = headsmith.scan(model)
+assert given.model.commit and given.model.has_tokenizer and given == headsmith.scan("lab/model")
+model.transformer.h[1].attn.c_proj.weight.data[3, 5] += 1
+assert headsmith.scan(model).model.commit is None
+""")
+
+
+def test_a_timeline_outlasts_a_busy_hub_and_asks_its_api_once(hub, tmp_path):
+    hub.failures = [429, 502]
+    hub.python(f"""
+import headsmith
+out = {str(tmp_path / "out")!r}
+timeline = headsmith.timeline("lab/model", revisions="step*", scores_only=True, out=out)
+assert [point.status for point in timeline.checkpoints if point.step > 1] == ["ok", "ok"]
+""")
+    assert [path for path in hub.requests if "/api/models" in path] == [
+        "/api/models/lab/model/refs"
+    ] * 3
+
+
+def test_a_graft_keeps_the_chat_template_and_generation_config(hub, planted, tmp_path):
+    source = shutil.copytree(planted(vocab=32, context=64, heads=2).out, tmp_path / "chat")
+    (source / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    (source / "generation_config.json").write_text('{"no_repeat_ngram_size": 1}')
+    hub.branches["main"], out = source, tmp_path / "out"
+    hub.python(f"import headsmith; headsmith.graft('lab/model', {str(out)!r}, part='shift')")
+    assert (out / "chat_template.jinja").read_text() == "{{ messages[0].content }}"
+    assert json.loads((out / "generation_config.json").read_text())["no_repeat_ngram_size"] == 1

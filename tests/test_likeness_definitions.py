@@ -21,7 +21,7 @@ def case():
     plain, seen = tiny("llama", "eager", max_position_embeddings=61), []
     with plain.get_input_embeddings().register_forward_pre_hook(lambda _, a: seen.append(a[0])):
         model = headsmith.load(plain)
-    found = headsmith.find(model, previous=PREVIOUS, induction=INDUCTION, length=11)
+        found = headsmith.find(model, previous=PREVIOUS, induction=INDUCTION, length=11)
     contexts = torch.cat([ids for ids in seen if ids.shape[1:] == (61,)]).numpy()
     return SimpleNamespace(
         plain=plain,

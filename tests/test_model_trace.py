@@ -22,7 +22,7 @@ def test_the_figures_are_plain_transformers():
     plain, ids = tiny("llama", "eager"), [1, 7, 9, 11, 7]
     trace = headsmith.trace(ids, model=plain, heads="2.3")
     assert trace.attention == pytest.approx(reference.patterns(plain, [ids])[2, 0, 3, -1], abs=1e-6)
-    with reference.replacing(plain, "2.3", reference.means(plain, trace.probes.tokens)[2]):
+    with reference.replacing(plain, "2.3", reference.means(plain, [ids])[2]):
         left = plain(torch.tensor([ids])).logits[0, -1].softmax(-1)
     for probabilities, wanted in (
         (trace.without["named"].probabilities, left),
@@ -66,3 +66,19 @@ def test_mistakes_are_named(command, toy):
     assert "for the toy alone" in command.refuses("trace", TEXT, "--model", toy, "--hard")
     assert "empty" in command.refuses("trace", "--model", toy)
     assert "context is 128" in command.refuses("trace", "kiwi " * 128, "--model", toy)
+
+
+def test_an_option_that_would_do_nothing_is_an_error(command, toy, tmp_path):
+    out = ["--out", tmp_path / "out"]
+    for arguments, option in (
+        (["trace", "a b a", "--hard", "--gains", "3,2,4"], "--gains"),
+        (["trace", "a b a", "--hard", "--no-bos"], "--no-bos"),
+        (["trace", "a b a", "--seed", 3], "--seed"),
+        (["trace", TEXT, "--model", toy, "--heads", "1.0", "--sequences", 9], "--sequences"),
+        (["graft", toy, *out, "--part", "shift", "--heads", "1.0"], "--heads"),
+        (["graft", toy, *out, "--part", "shift", "--allow", 0], "--allow"),
+        (["graft", toy, *out, "--field", "body"], "--field"),
+        (["build", *out, "--route", "other", "--split", "weak"], "--split"),
+        (["scan", toy, "--field", "body"], "--field"),
+    ):
+        assert command.refuses(*arguments).startswith(f"Error: {option} ")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headsmith import HeadsmithError
-from headsmith.analysis.statistics import estimate, ratio, t_quantile
+from headsmith.analysis.statistics import estimate, ratio, share, t_quantile
 from headsmith.heads import Head, parse_heads
 from headsmith.probes.repeats import Purpose, Settings
 
@@ -87,6 +87,12 @@ def test_intervals_cover_the_truth_19_times_in_20():
     assert np.mean([e.low < 0.6 < e.high for e in map(ratio, tops, bottoms)]) == pytest.approx(
         0.95, abs=0.015
     )
+
+
+@pytest.mark.parametrize("truth", [0.001, 0.01, 0.05, 0.5, 0.995])
+def test_the_interval_of_a_share_covers_rare_events(truth):
+    hits = np.random.default_rng(0).binomial(23, truth, (2000, 8)) / 23
+    assert np.mean([e.low < truth < e.high for e in (share(row, 23) for row in hits)]) > 0.92
 
 
 def test_heads_are_strings():

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import headsmith
 from headsmith import HeadsmithError
@@ -48,6 +50,7 @@ def test_a_result_that_disagrees_with_itself_is_named(command, toy_finding, tmp_
     ("content", "cause"),
     [
         ("{", "not JSON"),
+        pytest.param("[" * 100_000, "not JSON", id="deep"),
         ("[1]", "not a headsmith result"),
         ('{"format": 2, "kind": "find"}', "Upgrade"),
         ('{"format": 1, "kind": "scan"}', "damaged at versions"),
@@ -57,3 +60,44 @@ def test_a_wrong_file_is_named(tmp_path, content, cause):
     (tmp_path / "x.json").write_text(content)
     with pytest.raises(HeadsmithError, match=cause):
         headsmith.read(tmp_path / "x.json")
+
+
+def places(value, path=()):
+    """Every field, but of a list or a table of heads only the first entries."""
+    yield path
+    if isinstance(value, dict | list):
+        keys = list(value) if isinstance(value, dict) else list(range(len(value)))[:1]
+        for key in keys[:1] if "0.0" in keys else keys:
+            yield from places(value[key], (*path, key))
+
+
+@pytest.fixture(scope="module")
+def documents(toy, toy_finding, planted, trained, timeline, grafted):
+    text = "kiwi owl fox kiwi owl fox"
+    results = [toy_finding, planted(), trained, timeline, grafted, headsmith.trace(weights=True)]
+    results += [headsmith.trace(text, model=toy), headsmith.ablate(toy, each=True, text=text)]
+    return [(result.to_json(), list(places(result.to_dict()))[1:]) for result in results]
+
+
+EDITS = [None, [], {}, "", "x", "\ud800", 0, -1, 10**9, 1e308, [[]], ["x"], [0], "drop"]
+
+
+@settings(max_examples=150)
+@given(st.randoms(use_true_random=True))
+def test_a_hand_edited_result_is_drawn_or_refused(documents, tmp_path_factory, random):
+    text, paths = random.choice(documents)
+    holder = document = json.loads(text)
+    *way, key = random.choice(paths)
+    for step in way:
+        holder = holder[step]
+    holder[key] = random.choice(EDITS)
+    if holder[key] == "drop":
+        del holder[key]
+    path = tmp_path_factory.getbasetemp() / "edited.json"
+    path.write_text(json.dumps(document))
+    try:
+        headsmith.report(path, html=path.with_suffix(".html"), force=True)
+    except HeadsmithError as error:
+        assert str(path) in str(error)
+    else:
+        assert path.with_suffix(".html").read_text().endswith("</html>")

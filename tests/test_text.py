@@ -1,16 +1,21 @@
 """`--text`: against plain loops, and on files as people really save them."""
 
+import csv
+import gzip
+import io
 import json
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 import reference
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import tiny
+from transformers import AutoTokenizer
 
 import headsmith
 from headsmith import HeadsmithError
@@ -179,6 +184,15 @@ JSON_LINE = json.dumps({"id": 1, "text": STORY}).encode()
         ("a.jsonl", JSON_LINE),
         ("A.JSONL", b"\xef\xbb\xbf" + JSON_LINE + b"\r\n\r\n \r\n"),
         ("data", JSON_LINE + b"\n"),
+        ("a.txt", STORY.encode("utf-16")),
+        ("a.jsonl", JSON_LINE.decode().encode("utf-16")),
+        ("a.jsonl.gz", gzip.compress(JSON_LINE)),
+        ("a.json", json.dumps([{"text": STORY}], indent=2).encode()),
+        ("a.json", json.dumps([STORY]).encode()),
+        ("a.csv", f'\ufeffid,text\r\n1,"{STORY}"\r\n'.encode()),
+        ("a.csv", f'Fruit stories\n\nid; Text \n1;"{STORY}"\n;\n'.encode()),
+        ("a.csv", f'id, text\n1, "{STORY}"\n'.encode()),
+        ("a.tsv", f'text\tid\n"{STORY}"\t1\n'.encode()),
     ],
 )
 def test_files_as_people_save_them(command, toy, tmp_path, name, content):
@@ -193,8 +207,20 @@ def test_files_as_people_save_them(command, toy, tmp_path, name, content):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.txt", STORY.encode("utf-16"), "not UTF-8"),
-        ("a.txt", STORY.encode("utf-16-le"), "not UTF-8"),
+        ("a.txt", b"PK\x03\x04\x14\0\0\0", "not UTF-8"),
+        ("a.jsonl.gz", gzip.compress(JSON_LINE)[:-20], "cannot be read to its end"),
+        ("a.json", b"[" * 100_000, "nested too deeply"),
+        ("a.json", b'[\n{"text": "kiwi"},\n{"text": kiwi}\n]', "Line 3 of a.json is not JSON"),
+        (
+            "a.json",
+            b'[{"text": "kiwi"}, {"text": 3}]',
+            "Item 2 of a.json holds a value of type int",
+        ),
+        ("a.jsonl", b'{"text": "kiwi \\ud83d kiwi"}', "half of a surrogate pair"),
+        ("a.csv", b"id,text\n1,kiwi\n2,kiwi, owl\n", "Line 3 of a.csv has 3 cells"),
+        ("a.csv", b'id,text\n1,"kiwi\n2,owl\n', "Line 2 of a.csv is not CSV"),
+        ("a.csv", b"text,Text\nkiwi,owl\n", "two columns"),
+        ("a.jsonl", b'{"messages": [{"role": "user", "content": "kiwi"}]}', "no chat template"),
         ("a.txt", "café café".encode("cp1252"), "not UTF-8"),
         ("a.jsonl", JSON_LINE + b"\n\n{oops\n", "Line 3 of a.jsonl is not JSON"),
         ("a.jsonl", JSON_LINE + b'\n{"body": "kiwi"}', 'Line 2 of a.jsonl has no "text"'),
@@ -238,8 +264,122 @@ def test_a_file_read_in_pieces_gives_the_tokens_of_the_whole(pythia, monkeypatch
     whole = headsmith.scan(
         pythia, text=pythia._model.vocabulary.encode(text), window=64, sequences=1
     )
-    monkeypatch.setattr(documents, "_PIECE", 61)
+    monkeypatch.setattr(documents, "PIECE", 61)
     assert (
         headsmith.scan(pythia, text=text, window=64, sequences=1).text.fingerprint
         == whole.text.fingerprint
     )
+
+
+def read(text, field=None):
+    return ["".join(d.pieces) for d in documents.TextSource(text, field).documents()]
+
+
+@given(
+    st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")), min_size=1),
+    st.sampled_from([",", ";", "\t", "lines", "array"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_any_strings_come_back_from_any_format(tmp_path_factory, texts, form, encoding):
+    records, file = [{"id": n, "body": text} for n, text in enumerate(texts)], io.StringIO()
+    if form == "array":
+        json.dump(records, file, indent=1, ensure_ascii=False)
+    elif form == "lines":
+        file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    else:
+        csv.writer(file, delimiter=form).writerows([("id", "body"), *enumerate(texts)])
+    path = tmp_path_factory.getbasetemp() / "no suffix"
+    path.write_bytes(file.getvalue().encode(encoding))
+    assert read(path, "body") == [text.rstrip() for text in texts]
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "Well, said Ann,\nwell, well, well.\nAnd then, she left, too.",
+        "[1] Ann wrote to Ann.\n[2] Bo too.",
+        '["Quoted," she said] and went.',
+        "{braces} open this text",
+        "A title\ntext\nmore",
+    ],
+)
+def test_prose_is_not_taken_for_a_table_or_json(tmp_path, prose):
+    (tmp_path / "a").write_text(prose)
+    assert read(tmp_path / "a") == [prose]
+
+
+@pytest.mark.parametrize(
+    "content", [b'{"id": 1, "content": "kiwi owl kiwi"}\n', b"id,content\n1,kiwi owl kiwi\n"]
+)
+def test_another_field_is_listed_and_then_named(command, toy, content):
+    refused = command("scan", toy, "--text", "-", stdin=content)
+    assert (refused.exit_code, 'are: "id", "content"' in refused.stderr) == (1, True)
+    text = command.json("scan", toy, "--text", "-", "--field", "content", stdin=content)["text"]
+    assert text["fingerprint"] == headsmith.scan(toy, text="kiwi owl kiwi").text.fingerprint
+
+
+def test_a_path_is_never_read_as_prose(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "x.txt").write_text("kiwi owl kiwi")
+    assert read("~/x.txt") == ["kiwi owl kiwi"]
+    for text, cause in (
+        ("data/val.txt", "no file"),
+        ("my data/val set.jsonl", "no file"),
+        (str(tmp_path), "is a folder"),
+        ([str(tmp_path / "x.txt")] * 2, "list of files"),
+    ):
+        with pytest.raises(HeadsmithError, match=cause):
+            read(text)
+    assert read(["data/val.txt"]) == ["data/val.txt"]
+    assert read("either/or, and either/or again.") == ["either/or, and either/or again."]
+    with pytest.raises(HeadsmithError, match="Drop --field"):
+        read("~/x.txt", "body")
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_batches_records_and_frames_give_what_their_strings_give(toy, side):
+    model, texts = headsmith.load(toy), ["kiwi owl kiwi owl fox kiwi", "pear pear"]
+    tokenizer = AutoTokenizer.from_pretrained(toy, pad_token="<s>", padding_side=side)
+    batch, records = (
+        tokenizer(texts, padding=True, return_tensors="pt"),
+        [{"text": t} for t in texts],
+    )
+    wanted = headsmith.scan(model, text=texts).text
+    for form in (
+        batch,
+        dict(batch),
+        batch["input_ids"],
+        records,
+        pandas.DataFrame(records),
+        {"text": texts},
+    ):
+        assert headsmith.scan(model, text=form).text == wanted
+
+
+def test_a_conversation_is_read_through_the_models_template(toy, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(toy)
+    tokenizer.chat_template = "<s>{% for m in messages %} {{ m.role }} {{ m.content }}{% endfor %}"
+    messages = [{"role": "owl", "content": "kiwi pear"}, {"role": "fox", "content": "kiwi pear"}]
+    (tmp_path / "chat.jsonl").write_text(json.dumps({"messages": messages}))
+    model = headsmith.load(toy, tokenizer=tokenizer)
+    forms = ("owl kiwi pear fox kiwi pear", tmp_path / "chat.jsonl", messages, [messages])
+    assert len({headsmith.scan(model, text=form).text.fingerprint for form in forms}) == 1
+
+
+def test_in_context_learning_is_claimed_only_at_olssons_positions():
+    model = headsmith.load(tiny("llama", max_position_embeddings=512))
+
+    def study(length):
+        ids = np.random.default_rng(0).integers(3, 101, (3, length))
+        return headsmith.scan(model, text=ids, sequences=1)
+
+    def says(scan, value):
+        change = scan.text.loss.late_minus_early
+        change.value, change.low, change.high = value, value - 0.1, value + 0.1
+        return "learns from its context" in " ".join(str(scan).split())
+
+    short, middling, long = study(24), study(200), study(511)
+    assert short.text.loss.late_minus_early is None
+    assert "too short" in str(short)
+    assert (long.text.early, long.text.late) == ((40, 60), (490, 510))
+    assert [says(middling, -1), says(long, -1), says(long, -0.05)] == [False, True, False]

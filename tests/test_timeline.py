@@ -1,23 +1,31 @@
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from stand_in_hub import StandInHub, commit_of
+from transformers import AutoModelForCausalLM
 
 import headsmith
+from headsmith.models import devices, hub
 from headsmith.results.timeline import Point
 from headsmith.timelines import measuring
-from headsmith.timelines.transition import Story
+from headsmith.timelines.runners import task_needs
+from headsmith.timelines.sources import find_run
+from headsmith.timelines.transition import course_of
 
 RAY_OFFLINE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
@@ -70,26 +78,108 @@ def test_bisection_finds_the_same_crossing_in_few_steps(trained, timeline):
     assert refined.not_opened == 21 - len(refined.checkpoints)
 
 
+def course(scores, not_opened=0):
+    points = [Point(step=n, name="", status="ok", induction=s) for n, s in enumerate(scores)]
+    return course_of(points, 0.02, not_opened)
+
+
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
 def test_the_transition_is_the_first_passing_of_half(scores):
-    story = Story(
-        [Point(step=n, name="", status="ok", induction=s) for n, s in enumerate(scores)], True
-    )
-    assert (story.transition is None) == (scores[-1] < 0.2)
-    if crossing := story.transition:
-        assert max(scores[: crossing.by], default=0) <= scores[-1] / 2 < scores[crossing.by]
-    assert story.monotone or scores != sorted(scores)
+    found = course(scores)
+    assert (found.transition is None) == (max(scores) < 0.2)
+    assert (found.transition is None) == ("No induction head formed" in found.summary[0])
+    if crossing := found.transition:
+        assert crossing.half in (scores[-1] / 2, max(scores) / 2)
+        assert max(scores[: crossing.by], default=0) <= crossing.half < scores[crossing.by]
+    assert found.monotone or scores != sorted(scores)
 
 
-def test_a_fall_is_said():
-    story = Story(
-        [
-            Point(step=n, name="", status="ok", induction=s)
-            for n, s in enumerate([0, 0.4, 0.1, 0.9])
-        ],
-        True,
-    )
-    assert "not monotone: it falls by 0.30, so bisection may have missed" in " ".join(story.summary)
+def test_a_fall_is_said_and_bisection_never_rules_one_out():
+    assert "not monotone: it falls by 0.30" in " ".join(course([0, 0.4, 0.1, 0.9]).summary)
+    assert [course([0, 0.9], unseen).monotone for unseen in (0, 3)] == [True, None]
+
+
+def laid_out(trained, run, sources):
+    for name, step in sources.items():
+        shutil.copytree(Path(trained.out, f"checkpoint-{step}"), run / name, dirs_exist_ok=True)
+    return run
+
+
+@pytest.mark.parametrize("refine", [False, True])
+def test_a_circuit_that_collapsed_did_form(trained, tmp_path, refine):
+    run = laid_out(trained, tmp_path, {"step0": 0, "step1": 900, "step2": 1000, "step3": 50})
+    timeline = headsmith.timeline(run, refine=refine, scores_only=True)
+    assert (timeline.transition.by, timeline.monotone) == (1, False)
+    assert "formed and did not last" in timeline.summary[0]
+
+
+def test_no_part_is_said_to_form_first(timeline):
+    assert timeline.formed_first == []
+    assert "First to form" not in str(timeline)
+
+
+def test_every_model_in_the_folder_is_placed_or_named(trained, tmp_path):
+    names = {"checkpoint-0": 0, "checkpoint-300-best": 300, "checkpoint-500": 500, "best": 700}
+    names |= {"checkpoint-500-best": 500, "checkpoint-final": 1000, ".": 950}
+    run = laid_out(trained, tmp_path, names)
+    (run / "best" / "trainer_state.json").write_text('{"global_step": 700}')
+    timeline = headsmith.timeline(run, scores_only=True)
+    assert [point.step for point in timeline.checkpoints] == [0, 300, 500, 700]
+    scores, said = {p.step: p.induction for p in trained.curve}, " ".join(timeline.summary)
+    assert "checkpoint-500-best has the weights of checkpoint-500" in said
+    for name, step in (("checkpoint-final", 1000), ("folder itself", 950)):
+        assert re.search(f"{name} has no step[^.]*. Its best [a-z ]*{scores[step]:.2f}", said)
+
+
+def test_weights_that_come_back_are_left_out_where_they_do_not_fit(trained, tmp_path):
+    sources = {"step0": 0, "step10": 600, "step50": 50, "step600": 600, "step700": 700}
+    sources |= {"step800": 50, "step900": 900, "step1000": 1000}
+    timeline = headsmith.timeline(laid_out(trained, tmp_path, sources), scores_only=True)
+    assert [p.step for p in timeline.checkpoints if p.status == "duplicate"] == [10, 800]
+    assert (timeline.transition.by, timeline.monotone) == (600, True)
+
+
+def test_stages_come_in_order_and_ingredients_are_not_mixed(monkeypatch):
+    names = ["stage1-step150-tokens1B", "stage1-step1907359-tokens4001B"]
+    names += ["stage2-ingredient1-step1000-tokens3B", "stage2-ingredient1-step23852-tokens51B"]
+    branches = [*reversed(names), "stage2-ingredient2-step2000-tokens5B", "main"]
+    monkeypatch.setattr(hub, "revisions_of", lambda _: dict.fromkeys(branches, "0" * 40))
+    run = find_run("lab/model", ["stage1*", "*ingredient1*"])
+    assert [checkpoint.name for checkpoint in run.checkpoints] == names
+    assert run.checkpoints[-1].step == 1907359 + 23852
+    with pytest.raises(headsmith.HeadsmithError, match="different runs"):
+        find_run("lab/model", ["stage*"])
+
+
+@pytest.mark.parametrize("after", [0, 3])
+@pytest.mark.parametrize("fault", ["memory", "device"])
+def test_a_machines_fault_is_not_a_missing_checkpoint(trained, monkeypatch, after, fault):
+    calls, load = count(), AutoModelForCausalLM.from_pretrained
+
+    def failing(*arguments, **options):
+        if next(calls) == after:
+            if fault == "device":
+                devices.choose_device("cuda:99")
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        return load(*arguments, **options)
+
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", failing)
+    with pytest.raises(headsmith.HeadsmithError, match=r"memory ran out|finds no cuda:99"):
+        headsmith.timeline(trained.out, scores_only=True)
+
+
+def test_a_ray_task_asks_for_memory_and_takes_the_card_that_it_is_given():
+    def needs(device, nodes):
+        yardstick = measuring.Yardstick(None, None, SimpleNamespace(size=4e9), None, device, None)
+        asked, for_worker = task_needs(yardstick, nodes)
+        return asked["num_gpus"], asked["memory"], for_worker.device
+
+    plain, with_gpus = {"memory": 64e9}, {"memory": 5e9, "GPU": 2}
+    assert needs("cuda:1", [plain, with_gpus]) == (1, 5e9, "cuda")
+    assert needs("cpu", [plain, with_gpus]) == (0, 5.5e9, "cpu")
+    assert needs(None, [plain])[0] == 0
+    with pytest.raises(headsmith.HeadsmithError, match="no GPU"):
+        needs("cuda", [plain])
 
 
 @pytest.fixture
@@ -182,7 +272,7 @@ def test_killed_and_run_again_it_resumes(trained, timeline, tmp_path, monkeypatc
     done, measured, measure = len(list(tmp_path.glob("step-*"))), [], measuring._measure
     monkeypatch.setattr(measuring, "_measure", lambda *a: measured.append(a[0].step) or measure(*a))
     assert headsmith.timeline(trained.out, out=tmp_path) == timeline
-    assert len(measured) == 20 - done > 0  # the last checkpoint is opened first, and every time
+    assert len(measured) == 21 - done > 1  # the folder's own model is measured every time
 
 
 def test_saved_work_from_other_settings_or_weights_is_not_mixed_in(faulty, tmp_path):

@@ -1,3 +1,7 @@
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +12,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
 import headsmith
+from headsmith import progress
 from headsmith.making.training import data
 
 
@@ -64,3 +69,36 @@ def test_another_runs_checkpoints_are_never_mixed_in_or_deleted(command, tmp_pat
     assert "checkpoint-77 of another run" in command.refuses("train", "--out", tmp_path, "--force")
     assert "twice --heads" in command.refuses("train", "--out", tmp_path / "new", "--heads", "3")
     assert [path.name for path in tmp_path.iterdir()] == ["checkpoint-77"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_run_that_is_stopped_keeps_its_finished_checkpoints(tmp_path, stop):
+    command = [sys.executable, "-m", "headsmith", "train", "--out", tmp_path, "--steps", "9999"]
+    with subprocess.Popen([*command, "--every", "10"], stderr=subprocess.DEVNULL) as process:
+        while not (tmp_path / "checkpoint-20").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(stop)
+    points = headsmith.timeline(tmp_path, scores_only=True).checkpoints
+    assert len(points) >= 3
+    assert {point.status for point in points} == {"ok"}
+
+
+def test_what_a_killed_process_left_does_not_block_the_folder(tmp_path):
+    code = "import os, pathlib, sys; from headsmith.files import staged\n"
+    code += "with staged(pathlib.Path(sys.argv[1])): os.kill(os.getpid(), 9)"
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=False)
+    (left,) = tmp_path.iterdir()
+    headsmith.train(tmp_path, steps=1)
+    assert not left.exists()
+
+
+def test_a_forced_run_that_is_cut_short_is_not_mixed_with_the_one_before(tmp_path):
+    def interrupt(_, step, total):
+        if (step, total) == (2, 4):
+            raise KeyboardInterrupt
+
+    headsmith.train(tmp_path, steps=4, every=2)
+    with progress.listening(interrupt), pytest.raises(KeyboardInterrupt):
+        headsmith.train(tmp_path, steps=4, every=2, seed=1, force=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["checkpoint-0", "checkpoint-2"]

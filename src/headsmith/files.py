@@ -1,14 +1,25 @@
 """Output that is either whole or not there, and never replaces anything unasked."""
 
 import os
+import platform
+import re
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, naming_machine_faults
 
 PathLike = str | os.PathLike[str]
+_SCRATCH = ".headsmith-"
+MODEL_FILE = re.compile(
+    r"""((generation_|tokenizer_|adapter_)?config | tokenizer | vocab | special_tokens_map
+        | added_tokens | chat_template | trainer_state | .*\.index)\.json
+      | (merges|vocab)\.txt | (tokenizer|spiece)\.model | chat_template\.jinja
+      | additional_chat_templates | .*\.(safetensors|bin|pt|pth)""",
+    re.VERBOSE,
+)
 
 
 def check_file(path: PathLike, force: bool) -> Path:
@@ -28,12 +39,21 @@ def check_folder(path: PathLike, force: bool) -> Path:
     target = Path(path).expanduser()
     if target.exists() and not target.is_dir():
         raise HeadsmithError(f"{target} is a file. Give the name of a folder.")
-    if target.exists() and any(target.iterdir()) and not force:
+    held = (
+        [x for x in target.iterdir() if not x.name.startswith(_SCRATCH)] if target.exists() else []
+    )
+    if held and not force:
         raise HeadsmithError(
-            f"{target} is not empty. Choose another folder, or add --force to write into it."
+            f"{target} is not empty: it holds {min(held).name}. Choose another folder, or add "
+            "--force to write into it."
         )
     _check_parent(target.resolve() / "child")
     return target
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Those that transformers or the Trainer could read as part of a model in this folder."""
+    return sorted(x for x in folder.glob("*") if MODEL_FILE.fullmatch(x.name))
 
 
 def _check_parent(target: Path) -> None:
@@ -44,7 +64,7 @@ def _check_parent(target: Path) -> None:
 
 def write_text(path: PathLike, text: str, force: bool = False) -> Path:
     target = check_file(path, force)
-    with staged(target.parent) as scratch:
+    with naming_machine_faults(), staged(target.parent) as scratch:
         (scratch / target.name).write_text(text, encoding="utf-8")
     return target
 
@@ -54,10 +74,27 @@ def staged(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files move into `folder` only if the block succeeds."""
     folder = folder.resolve()
     nearest = next(place for place in (folder, *folder.parents) if place.exists())
-    with tempfile.TemporaryDirectory(prefix=".headsmith-", dir=nearest) as name:
-        scratch = Path(name)
+    ours = f"{_SCRATCH}{platform.node()}-"
+    _clear_abandoned(nearest, ours)
+    with tempfile.TemporaryDirectory(prefix=f"{ours}{os.getpid()}-", dir=nearest) as name:
+        scratch = Path(name, "files")  # the temporary folder itself is closed to other users
+        scratch.mkdir()
         yield scratch
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):  # another process may have made it meanwhile
+                scratch.replace(folder)
         for file in sorted(path for path in scratch.rglob("*") if path.is_file()):
             destination = folder / file.relative_to(scratch)
             destination.parent.mkdir(parents=True, exist_ok=True)
             file.replace(destination)
+
+
+def _clear_abandoned(folder: Path, prefix: str) -> None:
+    """Scratch folders of this machine's processes that were killed outright."""
+    import psutil
+
+    for path in folder.glob(f"{_SCRATCH}*"):
+        owner = re.match(rf"{re.escape(prefix)}(\d+)-[^-]*$", path.name)
+        if owner and not psutil.pid_exists(int(owner[1])):
+            shutil.rmtree(path, ignore_errors=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from headsmith.analysis.interventions import without
 from headsmith.analysis.lab import Lab, Outcome
 from headsmith.analysis.scan import copying, measured
-from headsmith.analysis.statistics import clearly_positive, estimate, ratio
+from headsmith.analysis.statistics import clearly_positive, estimate, ratio, share
 from headsmith.analysis.text.study import Removal, study
 from headsmith.heads import Head, names_of
 from headsmith.models.model import Model
@@ -26,8 +26,8 @@ def effect_of(changed: Outcome, intact: Outcome, floor: Outcome | None) -> Effec
     rise = changed.loss - intact.loss
     return Effect(
         loss_rise=estimate(rise),
-        accuracy=estimate(changed.accuracy),
-        accuracy_change=estimate(changed.accuracy - intact.accuracy),
+        accuracy=share(changed.accuracy, changed.positions),
+        accuracy_change=share(changed.accuracy - intact.accuracy, changed.positions),
         damage=ratio(rise, floor.loss - intact.loss) if floor else None,
     )
 

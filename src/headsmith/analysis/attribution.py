@@ -27,16 +27,17 @@ def guessed_effects(lab: Lab, spared: Collection[Head] = ()) -> np.ndarray:
     for head in spared:
         moves[head] = 0
     total = torch.zeros_like(moves)
-    count = min(_SEQUENCES, model.batch_size(probes.positions))
     for turn, stop in enumerate(tracked(_STOPS, "Choosing heads to test")):
-        tokens = probes.tokens.take(range(turn * count, (turn + 1) * count), axis=0, mode="wrap")
+        chosen = range(turn * _SEQUENCES, (turn + 1) * _SEQUENCES)
+        tokens = probes.tokens.take(chosen, axis=0, mode="wrap")
         removal = (stop * moves).requires_grad_()
 
         def fade(layer: int, z: Tensor, _: Tensor, removal: Tensor = removal) -> Tensor:
             return torch.lerp(z, lab.means.z[layer], removal[layer, :, None])
 
-        with torch.enable_grad():
-            edits = {layer: partial(fade, layer) for layer in range(model.layers)}
-            loss, _ = model.judge(tokens, probes.scored, Plan(edits))
-            total += torch.autograd.grad(loss.mean(), removal)[0]
+        edits = {layer: partial(fade, layer) for layer in range(model.layers)}
+        for rows in model.batches(tokens):
+            with torch.enable_grad():
+                loss, _ = model.judge(tokens[rows], probes.scored, Plan(edits))
+                total += torch.autograd.grad(loss.mean(1).sum() / _SEQUENCES, removal)[0]
     return np.nan_to_num(to_numpy(total)) / len(_STOPS)

@@ -7,7 +7,7 @@ from headsmith.analysis.lab import Lab
 from headsmith.analysis.search.search import Search
 from headsmith.analysis.subjects import Subjects, stand_ins
 from headsmith.errors import HeadsmithError
-from headsmith.heads import Head, read_heads
+from headsmith.heads import Head, parse_heads
 from headsmith.models.checks import check_weights
 from headsmith.models.model import Model
 from headsmith.probes.repeats import Recipe
@@ -41,8 +41,8 @@ def choose(model: Model, recipe: Recipe, saved: Finding | None) -> Chosen:
         check_weights(model)
         lab, circuit = Lab(model, recipe.draw()), saved.circuit
         previous, induction = (
-            read_heads(circuit.previous_token_heads),
-            read_heads(circuit.induction_heads),
+            parse_heads(circuit.previous_token_heads, model.layers, model.heads),
+            parse_heads(circuit.induction_heads, model.layers, model.heads),
         )
     if previous and induction:
         return Chosen(lab, previous, induction, "search" if saved is None else "circuit")

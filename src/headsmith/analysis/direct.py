@@ -20,15 +20,13 @@ class Readout:
         self.paths, self.positions = paths, positions
         weight = model.unembedding.weight
         rows = weight[targets].float() - model.unembedding.mean_row
-        self.directions = paths.logit_directions(rows.to(model.device), self._at_positions)
-
-    def _at_positions(self, scale: Tensor) -> Tensor:
-        return scale[:, self.positions]
+        self.held = {norm: scale[:, positions] for norm, scale in paths.scales.items()}
+        self.directions = paths.logit_directions(rows.to(model.device), self.held)
 
     def of_layer(self, layer: int) -> Tensor:
         """sequence × position × head × d_head"""
         paths = self.paths
-        directions = paths.pull_back(self.directions, paths.model.layers, layer, self._at_positions)
+        directions = paths.pull_back(self.directions, paths.model.layers, layer, self.held)
         return torch.einsum("spw,hdw->sphd", directions, paths.attention(layer).W_O)
 
     def effects(self, layer: int, mean: Tensor) -> Tensor:

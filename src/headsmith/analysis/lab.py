@@ -29,15 +29,17 @@ class Outcome:
 
     loss: np.ndarray
     accuracy: np.ndarray
+    positions: int
 
     def __getitem__(self, rows: slice) -> "Outcome":
-        return Outcome(self.loss[rows], self.accuracy[rows])
+        return Outcome(self.loss[rows], self.accuracy[rows], self.positions)
 
     @classmethod
     def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
         return cls(
             np.concatenate([part.loss for part in parts]),
             np.concatenate([part.accuracy for part in parts]),
+            parts[-1].positions,
         )
 
 
@@ -95,7 +97,8 @@ class Lab:
         targets = self.model.tensor(batch.targets).expand(len(states), -1, -1)
         losses, wins = self.model.unembedding.judge(torch.stack(states), targets)
         require_finite(self.model, losses)
-        return list(map(Outcome, to_numpy(losses).mean(2), to_numpy(wins).mean(2)))
+        means = zip(to_numpy(losses).mean(2), to_numpy(wins).mean(2), strict=True)
+        return [Outcome(loss, accuracy, losses.shape[2]) for loss, accuracy in means]
 
     @cached_property
     def floor(self) -> Outcome:

@@ -7,7 +7,6 @@ import numpy as np
 
 from headsmith.analysis.direct import Readout
 from headsmith.analysis.interventions import removals
-from headsmith.analysis.lab import Lab
 from headsmith.analysis.patterns import Collector, example_of
 from headsmith.analysis.toy_trace import trace_words
 from headsmith.heads import Head, names_of
@@ -15,8 +14,7 @@ from headsmith.models.checks import require_finite
 from headsmith.models.model import Model, to_numpy
 from headsmith.models.paths import Paths
 from headsmith.models.running import Plan, Recording
-from headsmith.probes.repeats import Recipe
-from headsmith.results.base import versions_of
+from headsmith.results.base import ProbeRecord, versions_of
 from headsmith.results.model_trace import ModelTrace, TracedHead, Without
 
 _SHOWN = 5
@@ -50,16 +48,23 @@ def _next_token(model: Model, tokens: np.ndarray, plan: Plan) -> np.ndarray:
 
 
 def trace_model(
-    lab: Lab, recipe: Recipe, text: str | None, ids: list[int], groups: Groups, chosen_by: Any
+    model: Model,
+    text: str | None,
+    ids: list[int],
+    groups: Groups,
+    chosen_by: Any,
+    probes: ProbeRecord | None,
 ) -> ModelTrace:
-    model, tokens = lab.model, np.array([ids])
+    """A head is measured against its mean over this text. On probes it is always copying."""
+    tokens, lead = np.array([ids]), len(model.vocabulary.lead)
     labels = model.vocabulary.labels(ids)
-    name = _Names(model, ids[1:], labels[1:])
-    words = [name(token) for token in ids[1:]]
+    name = _Names(model, ids[lead:], labels[lead:])
+    words = [name(token) for token in ids[lead:]]
     toy = trace_words(words, list(dict.fromkeys(words)))
     roles = {head: role for role, heads in groups.items() for head in heads}
     collector, recording = Collector(model, list(roles), len(ids)), Recording()
     probabilities = _next_token(model, tokens, Plan(watch=collector, record=recording))
+    means = {layer: z.mean((0, 1)) for layer, z in recording.z.items()}
     best = int(probabilities.argmax())
     expected = None if toy.expected is None else name.taken[toy.expected]
 
@@ -77,17 +82,14 @@ def trace_model(
         if token is None or model.family is None:
             return {}
         readout = Readout(Paths(model, recording), np.array([[token]]), slice(-1, None))
-        return {
-            h: float(readout.effects(h.layer, lab.means.z[h.layer])[0, 0, h.number]) for h in roles
-        }
+        return {h: float(readout.effects(h.layer, means[h.layer])[0, 0, h.number]) for h in roles}
 
     to_prediction, to_expected = adds(best), adds(expected)
     heads, without = {}, {}
     for head, role in roles.items():
         # A previous-token head does its part where the match is, and not at the end.
-        query = (
-            toy.match_positions[-1] if role == "previous_token" and toy.matched else len(ids) - 1
-        )
+        at_match = role == "previous_token" and toy.matched
+        query = toy.match_positions[-1] - 1 + lead if at_match else len(ids) - 1
         row = collector.patterns[head][query]
         heads[str(head)] = TracedHead(
             role=role,
@@ -98,7 +100,7 @@ def trace_model(
             adds_to_expected=to_expected.get(head),
         )
     for role, group in groups.items():
-        plan = Plan(removals(group, lab.means.z), resume=(recording, min(group).layer))
+        plan = Plan(removals(group, means), resume=(recording, min(group).layer))
         left = likeliest(_next_token(model, tokens, plan))
         without[role] = Without(
             heads=names_of(group), prediction=next(iter(left)), probabilities=left
@@ -109,7 +111,8 @@ def trace_model(
         model=model.description,
         text=text,
         token_ids=ids,
-        probes=recipe.describe(lab.probes),
+        probes=probes,
+        means_over="text",
         chosen_by=chosen_by,
         prediction=name(best),
         matched=toy.matched,

@@ -16,7 +16,7 @@ _LEAST_WEIGHT, _MOST_KEYS = 0.01, 12  # of each row, in a stored example
 
 
 def require_fit(model: Model, ids: Sequence[int]) -> None:
-    if len(ids) < 2:
+    if len(ids) <= len(model.vocabulary.lead):
         raise HeadsmithError("The text is empty. Give a few words, such as 'A B C A'.")
     if model.context and len(ids) > model.context:
         raise HeadsmithError(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from headsmith.analysis.lab import Lab, Outcome
-from headsmith.analysis.statistics import estimate
+from headsmith.analysis.statistics import estimate, share
 from headsmith.analysis.text.study import study
 from headsmith.models.model import Model
 from headsmith.probes.repeats import ROLES, Recipe
@@ -20,7 +20,7 @@ def scan(model: Model, recipe: Recipe, corpus: Corpus | None) -> Scan:
 
 def copying(outcome: Outcome) -> Copying:
     return Copying(
-        accuracy=estimate(outcome.accuracy),
+        accuracy=share(outcome.accuracy, outcome.positions),
         loss=estimate(outcome.loss),
         loss_range=(outcome.loss.min(), outcome.loss.max()),
     )
@@ -45,8 +45,11 @@ def measured(lab: Lab, recipe: Recipe) -> dict[str, Any]:
 
 
 def head_scores(lab: Lab) -> dict[str, HeadScores]:
+    sizes = {role: len(range(lab.probes.positions)[lab.probes.queries(role)]) for role in ROLES}
     return {
-        str(head): HeadScores.of({role: estimate(lab.scores[role][:, *head]) for role in ROLES})
+        str(head): HeadScores.of(
+            {role: share(lab.scores[role][:, *head], sizes[role]) for role in ROLES}
+        )
         for head in lab.heads
     }
 

@@ -25,11 +25,24 @@ def t_quantile(freedom: int) -> float:
     return z + sum(term / freedom ** (power + 1) for power, term in enumerate(terms))
 
 
-def estimate(values: np.ndarray) -> Estimate:
+def least_half_width(positions: float) -> float:
+    """Of a share. What never happened in n positions may happen 3 times in n: the rule of three.
+
+    Near 0 or 1 a few sequences are all alike, and their spread alone would claim certainty.
+    """
+    return 3 / positions
+
+
+def share(values: np.ndarray, positions: int) -> Estimate:
+    """The `estimate` of an accuracy or of attention, averaged over `positions` in each sequence."""
+    return estimate(values, least_half_width(len(values) * positions))
+
+
+def estimate(values: np.ndarray, least: float = 0) -> Estimate:
     count, mean = len(values), float(values.mean())
     if count < 2:
         return Estimate(value=mean, sequences=count)
-    half = t_quantile(count - 1) * float(values.std(ddof=1)) / math.sqrt(count)
+    half = max(least, t_quantile(count - 1) * float(values.std(ddof=1)) / math.sqrt(count))
     return Estimate(value=mean, low=mean - half, high=mean + half, sequences=count)
 
 

@@ -1,5 +1,6 @@
 """A model loaded once, for many calls."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -7,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from headsmith import progress
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, naming_machine_faults
 from headsmith.heads import Head, parse_heads
 from headsmith.views.status import interactive, showing_progress
 
 if TYPE_CHECKING:
+    from headsmith.models.loading import Kept
     from headsmith.models.model import Model
     from headsmith.models.weights import HeadWeights
 
@@ -19,18 +21,26 @@ if TYPE_CHECKING:
 Source = Any
 
 
+# A call changes its model's hooks and the process's settings, as does transformers' loading.
+_ONE_AT_A_TIME = threading.RLock()
+
+
 class LoadedModel:
     """Pass it wherever a model is asked for."""
 
-    def __init__(self, model: "Model") -> None:
-        self._model = model
+    def __init__(self, kept: "Kept") -> None:
+        self._kept, model = kept, kept.model
         self.name, self.layers, self.heads = model.name, model.layers, model.heads
+
+    @property
+    def _model(self) -> "Model":
+        return self._kept.model
 
     def __repr__(self) -> str:
         return f"<LoadedModel {self.name!r}: {self.layers} layers × {self.heads} heads>"
 
     def tokens(self, text: str | Sequence[int]) -> list[str]:
-        """The labels of `pattern`'s rows and columns: the start token, then the text's."""
+        """The labels of `pattern`'s rows and columns: any start token, then the text's."""
         return self._model.vocabulary.labels(self._model.vocabulary.encode(text))
 
     def pattern(self, text: str | Sequence[int], head: str) -> np.ndarray:
@@ -64,20 +74,33 @@ def load(
     dtype: str | None = None,
 ) -> LoadedModel:
     """Load a Hub id or a folder, or wrap a transformers model, which is never changed."""
-    with opened(model, tokenizer, revision, device, dtype) as ready:
-        return LoadedModel(ready)
+    if isinstance(model, LoadedModel):
+        _refuse_options(tokenizer, revision, device, dtype)
+        return model
+    with working():
+        from headsmith.models.loading import Kept
+
+        return LoadedModel(Kept(model, tokenizer, revision, device, dtype))
+
+
+def _refuse_options(*options: object) -> None:
+    if any(option is not None for option in options):
+        raise HeadsmithError(
+            "This model is already loaded. Give tokenizer, revision, device and dtype to "
+            "headsmith.load instead."
+        )
 
 
 @contextmanager
 def working() -> Iterator[None]:
-    """The libraries silent, and progress shown if someone is watching."""
-    with ExitStack() as stack:
+    """The libraries silent and at their defaults, and progress shown if someone is watching."""
+    with _ONE_AT_A_TIME, naming_machine_faults(), ExitStack() as stack:
         if interactive() and not progress.has_listener():
             stack.enter_context(showing_progress())
         progress.announce("Starting PyTorch")
-        from headsmith.models.quiet import quiet
+        from headsmith.models.isolation import isolated
 
-        with quiet():
+        with isolated():
             yield
 
 
@@ -92,14 +115,10 @@ def opened(
     with working():
         from headsmith.models.loading import open_model
 
-        if not isinstance(source, LoadedModel):
-            model = open_model(source, tokenizer, revision, device, dtype)
-        elif all(option is None for option in (tokenizer, revision, device, dtype)):
-            model = source._model
+        if isinstance(source, LoadedModel):
+            _refuse_options(tokenizer, revision, device, dtype)
+            model = source._kept.current()
         else:
-            raise HeadsmithError(
-                "This model is already loaded. Give tokenizer, revision, device and dtype to "
-                "headsmith.load instead."
-            )
+            model = open_model(source, tokenizer, revision, device, dtype)
         with model.at_work():
             yield model

@@ -1,7 +1,7 @@
 """The functions that write checkpoints."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -9,8 +9,8 @@ from typing import Any, cast
 from headsmith.api.loaded import Source, opened, working
 from headsmith.api.outputs import Outputs
 from headsmith.api.saved import saved_circuit
-from headsmith.errors import HeadsmithError, require_choice, require_range
-from headsmith.files import PathLike, check_folder
+from headsmith.errors import HeadsmithError, refuse_unused, require_choice, require_range
+from headsmith.files import PathLike, check_folder, model_files
 from headsmith.handmade.words import split_vocabulary, stock_words
 from headsmith.heads import HeadNames, names_of, parse_heads
 from headsmith.making.planting.design import Design
@@ -22,14 +22,13 @@ from headsmith.results.build import Build
 from headsmith.results.graft import PARTS, Graft, Part
 from headsmith.results.train import Training
 
-# transformers reads these if they are there, and no longer writes them.
-_OLDER_TOKENIZER_FILES = ("special_tokens_map.json", "added_tokens.json")
+_WEIGHTS = {"config.json", "generation_config.json", "model.safetensors"}
+_WITH_WORDS = _WEIGHTS | {"tokenizer.json", "tokenizer_config.json"}
 
 
-def _checkpoint_folder(out: PathLike, force: bool) -> Path:
-    folder = check_folder(out, force)
-    _refuse_to_mix(folder, [name for name in _OLDER_TOKENIZER_FILES if (folder / name).exists()])
-    return folder
+def _require_no_strays(folder: Path, written: Set[str]) -> None:
+    """Any file of a model that is not written over would be read as part of the new one."""
+    _refuse_to_mix(folder, {file.name for file in model_files(folder)} - written)
 
 
 def _refuse_to_mix(folder: Path, strays: Collection[str]) -> None:
@@ -62,7 +61,10 @@ def build(
     force: bool = False,
 ) -> Build:
     """Save the hand-built circuit as an ordinary checkpoint, and return the truth about it."""
-    outputs, folder = Outputs(save, html, force, out=out), _checkpoint_folder(out, force)
+    outputs, folder = Outputs(save, html, force, out=out), check_folder(out, force)
+    _require_no_strays(folder, _WITH_WORDS)
+    if route == "other" and split != "redundant":
+        refuse_unused("does nothing with --route other, which has one head a job", split=split)
     require_range("layers", layers, 2, 6)
     require_range("heads", heads, 1, 16)
     if route == "induction":
@@ -118,11 +120,13 @@ def train(
     force: bool = False,
 ) -> Training:
     """Train a small model on generated sequences. `out` gets it, and its checkpoint-N folders."""
-    outputs, folder = Outputs(save, html, force, out=out), _checkpoint_folder(out, force)
+    outputs, folder = Outputs(save, html, force, out=out), check_folder(out, force)
     positions = positions or ("rotary" if recipe == "other" else "learned")
     plan = TrainingPlan(recipe, layers, heads, width, context, positions, steps, every, seed)
     own = {f"checkpoint-{step}" for step in plan.saved_steps}
     _refuse_to_mix(folder, {path.name for path in folder.glob("checkpoint-*")} - own)
+    for place in (folder, *folder.glob("checkpoint-*")):
+        _require_no_strays(place, _WITH_WORDS)
     with working():
         from headsmith.making.training.train import train as run
 
@@ -137,6 +141,7 @@ def graft(
     heads: HeadNames | None = None,
     circuit: PathLike | Result | None = None,
     prose: Any = None,
+    field: str | None = None,
     allow: float | None = None,
     sequences: int = SEQUENCES,
     length: int | None = None,
@@ -155,19 +160,27 @@ def graft(
     `allow`, at most that many nats worse than in the original.
     """
     outputs = Outputs(save, html, force, reads=[model, circuit, prose], out=out)
-    folder = _checkpoint_folder(out, force)
+    folder = check_folder(out, force)
     settings, saved = Settings(probe, sequences, length, seed), saved_circuit(circuit)
     require_choice("part", part, PARTS)
     require_range("allow", allow or 0, 0, 100, whole=False)
-    text = None if prose is None else TextSource(prose)
+    if part == "shift":
+        refuse_unused(
+            "is for the match, and does nothing with --part shift", heads=heads, allow=allow
+        )
+    if prose is None:
+        refuse_unused("does nothing without --prose", field=field)
+    text = None if prose is None else TextSource(prose, field)
     with opened(model, tokenizer, revision, device) as ready:
         from headsmith.analysis.choosing import choose
         from headsmith.making.grafting.graft import graft as run
+        from headsmith.models.assembling import tokenizer_files
 
-        if Path(ready.name).expanduser().resolve() == folder.resolve():
+        if folder.resolve() in (ready.folder, Path(ready.name).expanduser().resolve()):
             raise HeadsmithError(
                 "--out is the source model, which is never changed. Choose another folder."
             )
+        _require_no_strays(folder, _WEIGHTS | tokenizer_files(ready.vocabulary.tokenizer))
         if ready.description.dtype != "float32":
             raise HeadsmithError("A graft is solved in float32. Load the model with no dtype.")
         recipe = settings.fitted(ready.vocabulary, ready.context)

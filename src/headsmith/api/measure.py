@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from headsmith.api.loaded import Source, opened
 from headsmith.api.outputs import Outputs
-from headsmith.errors import HeadsmithError, require_choice
+from headsmith.errors import HeadsmithError, refuse_unused, require_choice
 from headsmith.files import PathLike
 from headsmith.heads import HeadNames, parse_heads, read_heads
 from headsmith.probes.documents import TextSource
@@ -22,13 +22,15 @@ if TYPE_CHECKING:
 
 @contextmanager
 def _prepared(
-    opening: AbstractContextManager["Model"], settings: Settings, text: Any, window: int | None
+    opening: AbstractContextManager["Model"],
+    settings: Settings,
+    text: Any,
+    field: str | None,
+    window: int | None,
 ) -> Iterator[tuple["Model", Recipe, Corpus | None]]:
-    if text is None and window is not None:
-        raise HeadsmithError(
-            "--window is the size of the pieces of --text. Add --text, or drop it."
-        )
-    source = None if text is None else TextSource(text)
+    if text is None:
+        refuse_unused("does nothing without --text", field=field, window=window)
+    source = None if text is None else TextSource(text, field)
     with opening as model, ExitStack() as stack:
         recipe, corpus = settings.fitted(model.vocabulary, model.context), None
         if source:
@@ -45,6 +47,7 @@ def scan(
     seed: int = 0,
     probe: str = "varied",
     text: Any = None,
+    field: str | None = None,
     window: int | None = None,
     tokenizer: Any = None,
     revision: str | None = None,
@@ -56,12 +59,12 @@ def scan(
 ) -> Scan:
     """Score every head's previous-token, duplicate-token and induction attention in one pass.
 
-    `text` is a path, a string, token ids, or many strings or lists of ids; see `result.text`.
+    `text` is a path, a string, token ids, or many strings, ids or records; see `result.text`.
     """
     outputs = Outputs(save, html, force, reads=[model, text])
     settings = Settings(probe, sequences, length, seed)
     opening = opened(model, tokenizer, revision, device, dtype)
-    with _prepared(opening, settings, text, window) as (ready, recipe, corpus):
+    with _prepared(opening, settings, text, field, window) as (ready, recipe, corpus):
         from headsmith.analysis.scan import scan as run
 
         return outputs.write(run(ready, recipe, corpus))
@@ -78,6 +81,7 @@ def ablate(
     seed: int = 0,
     probe: str = "varied",
     text: Any = None,
+    field: str | None = None,
     window: int | None = None,
     tokenizer: Any = None,
     revision: str | None = None,
@@ -101,7 +105,7 @@ def ablate(
     if not (named := read_heads(heads)) and not each:
         raise HeadsmithError("No head was named. Name some, such as 3.5 3.6, or use --each.")
     opening = opened(model, tokenizer, revision, device, dtype)
-    with _prepared(opening, settings, text, window) as (ready, recipe, corpus):
+    with _prepared(opening, settings, text, field, window) as (ready, recipe, corpus):
         from headsmith.analysis.ablation import ablate as run
 
         chosen = parse_heads(named, ready.layers, ready.heads)
@@ -118,6 +122,7 @@ def find(
     seed: int = 0,
     probe: str = "varied",
     text: Any = None,
+    field: str | None = None,
     window: int | None = None,
     tokenizer: Any = None,
     revision: str | None = None,
@@ -139,7 +144,7 @@ def find(
             f"{min(both)} is in both --previous and --induction. Give it one role."
         )
     opening = opened(model, tokenizer, revision, device, dtype)
-    with _prepared(opening, settings, text, window) as (ready, recipe, corpus):
+    with _prepared(opening, settings, text, field, window) as (ready, recipe, corpus):
         from headsmith.analysis.find import find as run
 
         first, second = (parse_heads(heads, ready.layers, ready.heads) for heads in named)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from headsmith.analysis.toy_trace import MOST_TOKENS
 from headsmith.api.saved import saved_circuit
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, refuse_unused
 from headsmith.files import PathLike
 from headsmith.heads import HeadNames, parse_heads, read_heads
 from headsmith.probes.repeats import Settings
@@ -30,26 +30,28 @@ def trace_in(
         )
     if named and saved:
         raise HeadsmithError("--heads and --circuit both choose the heads. Drop one of them.")
+    if named or saved:
+        refuse_unused("is for the search, and these heads are already chosen", **settings.changed())
     with opening as model:
         from headsmith.analysis.choosing import choose
-        from headsmith.analysis.lab import Lab
         from headsmith.analysis.model_trace import trace_model
         from headsmith.analysis.patterns import require_fit
 
         ids = model.vocabulary.encode(text)
         require_fit(model, ids)
-        if len(ids) - 1 > MOST_TOKENS:
+        if (count := len(ids) - len(model.vocabulary.lead)) > MOST_TOKENS:
             raise HeadsmithError(
-                f"The text has {len(ids) - 1:,} tokens, and the limit is {MOST_TOKENS:,}. "
-                "Shorten it."
+                f"The text has {count:,} tokens, and the limit is {MOST_TOKENS:,}. Shorten it."
             )
-        recipe = settings.fitted(model.vocabulary, model.context)
         given = text if isinstance(text, str) else None
         if named:
             groups = {"named": parse_heads(named, model.layers, model.heads)}
-            return trace_model(Lab(model, recipe.draw()), recipe, given, ids, groups, "name")
+            return trace_model(model, given, ids, groups, "name", None)
+        if saved:
+            used = saved.probes
+            settings = Settings(used.kind, used.sequences, used.length, used.seed)
+        recipe = settings.fitted(model.vocabulary, model.context)
         chosen = choose(model, recipe, saved)
-        groups = {"previous_token": chosen.previous, "induction": chosen.induction}
-        return trace_model(
-            chosen.lab, recipe, given, ids, {r: h for r, h in groups.items() if h}, chosen.by
-        )
+        roles = {"previous_token": chosen.previous, "induction": chosen.induction}
+        groups = {role: heads for role, heads in roles.items() if heads}
+        return trace_model(model, given, ids, groups, chosen.by, recipe.describe(chosen.lab.probes))

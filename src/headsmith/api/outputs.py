@@ -9,13 +9,28 @@ from typing import TypeVar
 
 from headsmith.api import display
 from headsmith.errors import HeadsmithError
-from headsmith.files import PathLike, check_file, write_text
+from headsmith.files import MODEL_FILE, PathLike, check_file, model_files, write_text
 from headsmith.results.base import Result
 
 Kind = TypeVar("Kind", bound=Result)
-_OF_A_CHECKPOINT = re.compile(
-    r"((generation_|tokenizer_)?config|tokenizer|vocab|.*\.index)\.json|.*\.(safetensors|bin)"
-)
+_TELLTALE = re.compile(r"tokenizer.*|.*\.(safetensors|bin)")  # a folder with one holds a model
+
+
+def _belongs_to_a_model(path: Path, inputs: set[Path], out: Path | None) -> bool:
+    """To any model, by its own name or at the other end of a link in either direction."""
+    target = path.resolve()
+    if target.parent.name == "blobs" and target.parent.with_name("snapshots").is_dir():
+        return True  # the Hub's cache
+    for place in (path.parent.resolve() / path.name, target):
+        folder = place.parent
+        is_model = any(_TELLTALE.fullmatch(file.name) for file in model_files(folder))
+        in_use = out in (folder, folder.parent) or not inputs.isdisjoint((folder, folder.parent))
+        if MODEL_FILE.fullmatch(place.name) and (is_model or in_use):
+            return True
+    folders = (folder for given in inputs for folder in (given, *given.glob("*/")))
+    return target.exists() and any(
+        file.resolve() == target for folder in folders for file in model_files(folder)
+    )
 
 
 @dataclass(frozen=True)
@@ -37,15 +52,16 @@ class Outputs:
     def _checked(self, option: str, path: PathLike) -> Path:
         """--force replaces old results, and never what the work depends on."""
         target = check_file(path, force=True)
-        paths = (os.path.expanduser(x) for x in self.reads if isinstance(x, str | os.PathLike))
-        inputs = {Path(path).resolve() for path in paths if os.path.exists(path)}
+        given = (os.path.expanduser(x) for x in self.reads if isinstance(x, str | os.PathLike))
+        inputs = {Path(x).resolve() for x in given if os.path.exists(x)}
+        if any(isinstance(x, str | os.PathLike) and os.fspath(x) == "-" for x in self.reads):
+            inputs.add(Path("/dev/stdin").resolve())
         out = None if self.out is None else Path(self.out).expanduser().resolve()
-        named = Path(path).expanduser()  # a link in the Hub's cache resolves to another name
         if target in inputs:
             clash = "which this command reads"
         elif out and out.is_relative_to(target):
             clash = "which --out needs as a folder"
-        elif named.parent.resolve() in {*inputs, out} and _OF_A_CHECKPOINT.fullmatch(named.name):
+        elif _belongs_to_a_model(Path(path).expanduser(), inputs, out):
             clash = "a file of the model"
         else:
             return check_file(path, self.force)

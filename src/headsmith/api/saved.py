@@ -1,7 +1,7 @@
 """Results that were saved earlier."""
 
 from headsmith.api.outputs import Outputs
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, first_line
 from headsmith.files import PathLike
 from headsmith.results.base import Result
 from headsmith.results.find import Finding
@@ -18,12 +18,15 @@ def report(
     if isinstance(result, Result):
         return outputs.write(result)
     saved = read(result)
-    try:
-        str(saved)  # each field can be valid while they disagree with one another
+    try:  # each field can be valid while they disagree with one another
+        str(saved), saved.to_json()
         return outputs.write(saved)
-    except LookupError as error:
+    except (HeadsmithError, OSError):
+        raise
+    except Exception as error:
         raise HeadsmithError(
-            f"{result} is damaged: it lacks {error}. Run the command again to replace it."
+            f"{result} is damaged: its fields disagree ({type(error).__name__}: "
+            f"{first_line(error)}). Run the command again to replace it."
         ) from error
 
 

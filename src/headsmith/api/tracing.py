@@ -6,7 +6,7 @@ from typing import Any
 
 from headsmith.analysis.toy_trace import MOST_TOKENS, trace_words
 from headsmith.api.outputs import Outputs
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, refuse_unused
 from headsmith.files import PathLike
 from headsmith.handmade.circuit import Gains
 from headsmith.handmade.words import FRUIT, split_vocabulary, split_words
@@ -49,31 +49,20 @@ def trace(
     With `model`, follow the text (or token ids) through that model's circuit, beside the toy.
     """
     outputs = Outputs(save, html, force, reads=[model, circuit])
-    toy_options = {
-        "vocab": vocab,
-        "gains": gains,
-        "hard": hard,
-        "no-bos": no_bos,
-        "weights": weights,
-    }
-    model_options = {
-        "heads": heads,
-        "circuit": circuit,
-        "revision": revision,
-        "device": device,
-        "dtype": dtype,
-    }
-    for name, value in (model_options if model is None else toy_options).items():
-        if value is not None and value is not False:
-            fix = "needs --model" if model is None else "is for the toy alone, not with --model"
-            raise HeadsmithError(f"--{name} {fix}. Drop it{', or add --model' * (model is None)}.")
+    settings = Settings(probe, sequences, length, seed)
     if model is not None:
         from headsmith.api.loaded import opened
         from headsmith.api.model_tracing import trace_in
 
-        settings = Settings(probe, sequences, length, seed)
+        toy_options = {"gains": gains, "hard": hard, "no_bos": no_bos, "weights": weights}
+        refuse_unused("is for the toy alone, not with --model", vocab=vocab, **toy_options)
         opening = opened(model, tokenizer, revision, device, dtype)
         return outputs.write(trace_in(opening, text, heads, circuit, settings))
+    loading = {"tokenizer": tokenizer, "revision": revision, "device": device, "dtype": dtype}
+    refuse_unused("needs --model", heads=heads, circuit=circuit, **loading, **settings.changed())
+    if hard:
+        reason = "does nothing with --hard, which has no gains, matrices or start token"
+        refuse_unused(reason, gains=gains, weights=weights, no_bos=no_bos)
     return outputs.write(_trace_toy(text, vocab, _gains(gains), hard, not no_bos, weights))
 
 
@@ -85,8 +74,6 @@ def _trace_toy(
     bos: bool,
     weights: bool,
 ) -> Trace:
-    if hard and weights:
-        raise HeadsmithError("Hard attention has no weight matrices. Drop --hard or --weights.")
     vocabulary = None if vocab is None else split_vocabulary(vocab)
     texts: Sequence[str | Sequence[str]]
     if text is not None:

@@ -48,6 +48,7 @@ def find(
     seed: o.Seed = 0,
     probe: o.Probe = "varied",
     text: o.Text = None,
+    field: o.Field = None,
     window: o.Window = None,
     revision: o.Revision = None,
     device: o.Device = None,
@@ -110,6 +111,7 @@ def scan(
     seed: o.Seed = 0,
     probe: o.Probe = "varied",
     text: o.Text = None,
+    field: o.Field = None,
     window: o.Window = None,
     revision: o.Revision = None,
     device: o.Device = None,
@@ -139,6 +141,7 @@ def ablate(
     seed: o.Seed = 0,
     probe: o.Probe = "varied",
     text: o.Text = None,
+    field: o.Field = None,
     window: o.Window = None,
     revision: o.Revision = None,
     device: o.Device = None,
@@ -205,6 +208,7 @@ def graft(
     prose: Annotated[
         Path | None, value("FILE", "Fit on its first half and judge on its second.")
     ] = None,
+    field: o.Field = None,
     allow: Annotated[
         float | None, value("NATS", "The rise in prose loss to allow.", default="what wiping costs")
     ] = None,

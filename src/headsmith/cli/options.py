@@ -36,7 +36,10 @@ Probe = Annotated[
 
 Text = Annotated[
     Path | None,
-    value("FILE", "Also measure on this text or JSON Lines file; - is standard input.", "Text"),
+    value("FILE", "Also measure on this text, JSON or CSV file; - is standard input.", "Text"),
+]
+Field = Annotated[
+    str | None, value("NAME", "The field or column that holds the text.", "Text", "text")
 ]
 Window = Annotated[
     int | None, value("N", "Tokens in each piece of the text.", "Text", "512, if they fit")

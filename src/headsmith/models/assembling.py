@@ -1,5 +1,7 @@
 """Put plain matrices into a stock architecture, and write ordinary checkpoints."""
 
+import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -122,6 +124,14 @@ def _llama(plan: Blueprint) -> dict[str, Any]:
         for letter, W in zip("qkvo", matrices, strict=True):
             values[f"model.layers.{n}.self_attn.{letter}_proj.weight"] = W.T
     return values
+
+
+def tokenizer_files(tokenizer: Any) -> set[str]:
+    """The names that `save_checkpoint` will write for it."""
+    with tempfile.TemporaryDirectory() as folder:
+        if tokenizer is not None:
+            tokenizer.save_pretrained(folder)
+        return set(os.listdir(folder))
 
 
 def save_checkpoint(network: Any, tokenizer: Any, folder: Path) -> None:

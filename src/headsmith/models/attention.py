@@ -198,11 +198,11 @@ class Attention:
             W = norm.centre(W) * norm.gain[owner]
         return self.norm.fold(W.T).T if self.norm else W
 
-    def reader(self, kind: Input, number: int, stream: Tensor) -> Tensor:
-        """`folded`, with the QK-norm's scale held at its mean over `stream`."""
-        W = self.folded(kind, number)
-        if kind not in self.head_norms:
-            return W
-        normed = self.normed(stream)
-        own = self._linear(kind, normed, [self.owner(kind, number)])
-        return W * self._inverse_scale(kind, normed, own).mean()
+    def scales(self, stream: Tensor) -> dict[str, Tensor]:
+        """What the "input" norm and any QK-norm multiply by: sequence × position × (1 or head)."""
+        found = {"input": self.norm.inverse_scale(stream)} if self.norm else {}
+        for kind in self.head_norms:
+            normed = self.normed(stream)
+            scale = self._inverse_scale(kind, normed, self._linear(kind, normed, ALL))[..., 0].mT
+            found[kind] = scale.expand(-1, -1, self.W[kind].shape[1])
+        return found

@@ -1,6 +1,7 @@
 """Read a checkpoint folder into a transformers model, refusing anything that is not whole."""
 
 import copy
+import os
 import pickle
 import re
 from dataclasses import dataclass
@@ -9,14 +10,15 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, MachineFault, first_line
 from headsmith.models import devices, hub
 from headsmith.models.anatomy import unsupported
 
 _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+_OF_A_RUN = re.compile(r"checkpoint|ckpt|step|epoch|^(final|best|last|latest)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,23 @@ def read_architecture(folder: Path, name: str) -> Architecture:
             count = AutoModelForCausalLM.from_config(copy.deepcopy(config)).num_parameters()
     except (ImportError, KeyError, TypeError, ValueError) as error:
         raise HeadsmithError(
-            f"transformers cannot build {name} from its config.json: {_first_line(error)}"
+            f"transformers cannot build {name} from its config.json: {first_line(error)}"
         ) from error
     return Architecture((folder / "config.json").read_bytes(), config, count)
 
 
+def _refuse_adapter(folder: Path, name: str) -> None:
+    """transformers would apply it or pass it over, according to whether peft is installed."""
+    if (folder / hub.ADAPTER_FILE).exists():
+        raise HeadsmithError(
+            f"{name} holds a PEFT adapter, such as LoRA, which is not part of its weights. For the "
+            "adapted model, pass or save the result of peft's merge_and_unload(). For the base "
+            f"model, give a folder with no {hub.ADAPTER_FILE}."
+        )
+
+
 def _read_config(folder: Path, name: str) -> Any:
+    _refuse_adapter(folder, name)
     if not (folder / "config.json").is_file():
         raise HeadsmithError(
             f"{name} has no config.json. Give a folder written by save_pretrained."
@@ -62,7 +75,7 @@ def _read_config(folder: Path, name: str) -> Any:
                 "in Python with trust_remote_code=True and pass the loaded model."
             ) from error
         raise HeadsmithError(
-            f"transformers cannot read the config.json of {name}: {_first_line(error)} "
+            f"transformers cannot read the config.json of {name}: {first_line(error)} "
             "Repair the file, or upgrade transformers."
         ) from error
     if config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
@@ -92,6 +105,7 @@ def read_network(
     device: torch.device,
 ) -> Any:
     """With no dtype, the weights stay as they are stored."""
+    _refuse_adapter(folder, name)
     files = hub.weight_files(folder)
     if not files:
         raise hub.NoWeights(
@@ -115,7 +129,7 @@ def read_network(
         )
     except ImportError as error:
         extra = " Install headsmith[accelerate] to spread it over several GPUs." if spread else ""
-        raise HeadsmithError(f"{name} needs a library: {_first_line(error)}{extra}") from error
+        raise MachineFault(f"{name} needs a library: {first_line(error)}{extra}") from error
     except pickle.UnpicklingError as error:
         raise HeadsmithError(
             f"The weights file of {name} is damaged, or holds pickled code, which headsmith never "
@@ -123,11 +137,16 @@ def read_network(
         ) from error
     except (SafetensorError, OSError, RuntimeError, EOFError, ValueError) as error:
         raise HeadsmithError(
-            f"The weights of {name} cannot be read, and may be truncated ({_first_line(error)}). "
-            f"Delete them from {folder}, then download or save them again."
+            f"The weights of {name} cannot be read, and may be truncated ({first_line(error)}). "
+            f"Save them again in {folder}, or fetch them with `hf download --force-download`."
         ) from error
     network, report = loaded
     _require_whole(name, report)
+    if any(weight.is_meta for weight in network.parameters()):  # accelerate's last resort
+        raise MachineFault(
+            f"{name} does not fit on these GPUs, and part of it would be left on disk. Free some "
+            "of their memory, or use --device cpu."
+        )
     return network if spread else network.to(device)
 
 
@@ -150,17 +169,40 @@ def _require_whole(name: str, report: dict[str, Any]) -> None:
             )
 
 
+def tokenizer_home(folder: Path) -> Path | None:
+    """The Trainer often keeps the tokenizer only in the run's folder, above its checkpoints."""
+    own = folder.resolve()
+    places = [own, own.parent] if _OF_A_RUN.search(own.name) else [own]
+    return next(filter(hub.has_tokenizer, places), None)
+
+
 def read_tokenizer(folder: Path, name: str) -> Any:
-    if not hub.has_tokenizer(folder):
+    if (home := tokenizer_home(folder)) is None:
         return None  # AutoTokenizer would make up an empty one
+    # Its class may be stated only in the model's config, which a run's folder need not have.
+    borrowed = not (home / "config.json").exists() and (folder / "config.json").exists()
+    options = {"config": _read_config(folder, name)} if borrowed else {}
     try:
-        return AutoTokenizer.from_pretrained(folder, **_LOCAL)
+        return AutoTokenizer.from_pretrained(home, **options, **_LOCAL)
     except Exception as error:  # the tokenizers library raises plain Exception
         raise HeadsmithError(
-            f"The tokenizer of {name} cannot be read ({_first_line(error)}). Repair its files, "
+            f"The tokenizer of {name} cannot be read ({first_line(error)}). Repair its files, "
             "or load it yourself in Python and pass tokenizer=."
         ) from error
 
 
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
+def given_tokenizer(tokenizer: Any) -> Any:
+    """What the caller passed as `tokenizer=`: nothing, a tokenizer, a folder or a Hub id."""
+    if tokenizer is None or isinstance(tokenizer, PreTrainedTokenizerBase):
+        return tokenizer
+    if not isinstance(tokenizer, str | os.PathLike):
+        raise HeadsmithError(
+            f"tokenizer is a {type(tokenizer).__name__}. Give a folder, a Hub id, or a tokenizer "
+            "from AutoTokenizer."
+        )
+    name = os.fspath(tokenizer)
+    place = Path(name).expanduser()
+    found = read_tokenizer(place if place.exists() else hub.tokenizer_folder(name, None), name)
+    if found is None:
+        raise HeadsmithError(f"{name} holds no tokenizer. Give the folder with tokenizer.json.")
+    return found

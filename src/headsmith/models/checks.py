@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, MachineFault
 from headsmith.models.anatomy import unsupported
 from headsmith.models.model import Model
 from headsmith.models.paths import Paths
@@ -24,7 +24,7 @@ def _require_close(model: Model, got: Tensor, wanted: Tensor, fault: str) -> Non
     wanted = wanted.to(got.device).float()
     if got.shape != wanted.shape or not (got - wanted).norm() <= tolerance * wanted.norm() + 1e-6:
         if model.dtype != torch.float32:
-            raise HeadsmithError(f"At this precision {fault}. Use --dtype float32.")
+            raise MachineFault(f"At this precision {fault}. Use --dtype float32.")
         raise unsupported(model.config.model_type, fault)
 
 

@@ -1,13 +1,17 @@
 """Choosing a device, and whether a model fits on it."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, MachineFault
 
+_MEMBERSHIPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _USABLE = 0.85  # of free memory, for weights; the rest is for activations
 
 
@@ -26,7 +30,7 @@ def choose_device(name: str | None) -> torch.device:
         or best.type != device.type
         or (device.index or 0) >= torch.accelerator.device_count()
     ):
-        raise HeadsmithError(f"PyTorch finds no {name} device on this machine. Use --device cpu.")
+        raise MachineFault(f"PyTorch finds no {name} device on this machine. Use --device cpu.")
     return device
 
 
@@ -36,12 +40,46 @@ def free_memory(device: torch.device) -> int:
         return torch.cuda.mem_get_info(device)[0] + cached
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
-    return int(psutil.virtual_memory().available)
+    return max(0, min([psutil.virtual_memory().available, *_container_room(), *_address_room()]))
+
+
+def _container_room() -> Iterator[int]:
+    """Under each control group that holds this process. psutil sees only the whole machine."""
+    lines = _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if not controllers:  # version 2
+            root, files, prefix = _GROUPS, ("memory.max", "memory.current"), ""
+        elif "memory" in controllers.split(","):
+            root, prefix = _GROUPS / "memory", "total_"
+            files = ("memory.limit_in_bytes", "memory.usage_in_bytes")
+        else:
+            continue
+        own = Path(path.lstrip("/"))
+        for group in (root / part for part in (own, *own.parents)):
+            with suppress(OSError, ValueError):  # not mounted here, or the limit reads "max"
+                limit, used = (int((group / name).read_text()) for name in files)
+                stat = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                cache = sum(int(stat.get(f"{prefix}{a}_file", 0)) for a in ("active", "inactive"))
+                yield limit - used + cache
+
+
+def _address_room() -> Iterator[int]:
+    """Under `ulimit -v`."""
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            yield limit - process.memory_info().vms
+
+
+def _fits(needed: int, places: Sequence[torch.device]) -> bool:
+    if needed > _USABLE * sum(map(free_memory, places)):
+        gc.collect()  # accelerate's hooks tie a spread model in cycles, which outlive its use
+    return needed <= _USABLE * sum(map(free_memory, places))
 
 
 def placement(name: str, needed: int, device: torch.device) -> dict[str, Any]:
     """Extra arguments for `from_pretrained`: none if one device is enough, else a device map."""
-    if needed <= _USABLE * free_memory(device):
+    if _fits(needed, [device]):
         return {}
     spread = device.type == "cuda" and device.index is None
     cards = [torch.device("cuda", i) for i in range(torch.cuda.device_count())] if spread else []
@@ -51,8 +89,9 @@ def placement(name: str, needed: int, device: torch.device) -> dict[str, Any]:
 
 
 def require_room(name: str, needed: int, places: Sequence[torch.device]) -> None:
-    if needed > _USABLE * (free := sum(map(free_memory, places))):
-        raise HeadsmithError(
+    if not _fits(needed, places):
+        free = sum(map(free_memory, places))
+        raise MachineFault(
             f"{name} needs {needed / 1e9:.1f} GB for its weights and more to run, but there are "
             f"{free / 1e9:.1f} GB free on {', '.join(map(str, places))}. Use a smaller model, "
             "another --device, or --dtype bfloat16."

@@ -1,14 +1,17 @@
-"""Turn a model's name into a local folder, going to the Hub only for what is not there yet."""
+"""Turn a model's name into a local folder: ask the Hub what is current, and fetch what is new."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import logging
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import huggingface_hub as hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors, utils
 
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, MachineFault, first_line
 from headsmith.progress import announce, tracked
 
 WEIGHT_FILES = (
@@ -18,15 +21,17 @@ WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt")
-_SMALL_FILES = (
-    "config.json",
+ADAPTER_FILE = "adapter_config.json"
+_FOR_TEXT = (
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
     "merges.txt",
-    *TOKENIZER_FILES,
+    "chat_template.jinja",
+    "generation_config.json",
 )
-_PATIENCE = 20  # seconds to wait for the Hub's first answer
+_PATIENCE, _WITH_A_COPY = 20, 4  # seconds to wait for the Hub's answer
+_RETRIES = 5  # as in the Hub's own downloads
 Vet = Callable[[Path], object]  # may refuse a model by its config, before its weights are fetched
 
 
@@ -48,6 +53,10 @@ def weight_files(folder: Path) -> list[Path]:
     return []
 
 
+def has_weights(folder: Path) -> bool:
+    return bool(files := weight_files(folder)) and all(path.is_file() for path in files)
+
+
 def has_tokenizer(folder: Path) -> bool:
     return any((folder / name).is_file() for name in TOKENIZER_FILES)
 
@@ -63,88 +72,163 @@ def resolve(name: str, revision: str | None, vet: Vet) -> tuple[Path, str | None
     if folder.is_file():
         raise HeadsmithError(f"{name} is a file. Give the folder that holds config.json.")
     with explained(name, revision):
-        folder = cached(name, revision) or download(name, revision, vet=vet)
-    return folder, folder.name
+        commit, listed = _current(name, revision, copy := cached(name, revision))
+        if copy and listed is None:
+            return copy, commit
+        folder = download(name, commit, listed=listed, vet=vet)
+        if _snapshot(name, revision) != folder:
+            # Moves the cache's branch: last, so that the old copy serves until this one is whole.
+            hub.hf_hub_download(name, "config.json", revision=revision)
+    return folder, commit
 
 
-def cached_folder(name: str, revision: str | None) -> Path | None:
-    config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    return Path(config).parent if isinstance(config, str) else None
-
-
-def cached(name: str, revision: str | None) -> Path | None:
-    if (folder := cached_folder(name, revision)) is None:
-        return None
-    weights = weight_files(folder)
-    # The cache also remembers files that a repository does not have.
-    settled = has_tokenizer(folder) or all(
-        hub.try_to_load_from_cache(name, file, revision=revision) for file in TOKENIZER_FILES
-    )
-    return folder if settled and weights and all(path.is_file() for path in weights) else None
-
-
-def download(
-    name: str, revision: str | None, cache: Path | None = None, vet: Vet | None = None
-) -> Path:
-    """File by file and the weights last: `snapshot_download` would finish before heeding Ctrl-C."""
-    files = {sibling.rfilename for sibling in _info(name, revision).siblings or []}
-    weights = next((file for file in WEIGHT_FILES if file in files), None)
-    if weights is None or "config.json" not in files:
-        where = name if revision is None else f"Revision {revision!r} of {name}"
-        raise NoWeights(
-            f"{where} has no transformers checkpoint. Choose another model or revision."
-        )
-    config = hub.hf_hub_download(name, "config.json", revision=revision, cache_dir=cache)
-    folder = Path(config).parent  # named after the commit, which the other files must share
-    if vet:
-        vet(folder)
-    announce(f"Downloading {name}")
-    if files.isdisjoint(TOKENIZER_FILES):
-        for file in TOKENIZER_FILES:  # so that the cache knows, offline, that there is none
-            with suppress(errors.EntryNotFoundError):
-                hub.hf_hub_download(name, file, revision=folder.name, cache_dir=cache)
-    for file in [*(file for file in _SMALL_FILES if file in files), weights]:
-        hub.hf_hub_download(name, file, revision=folder.name, cache_dir=cache)
-    for shard in tracked(weight_files(folder), f"Downloading {name}"):
-        hub.hf_hub_download(
-            name, shard.relative_to(folder).as_posix(), revision=folder.name, cache_dir=cache
-        )
-    return folder
-
-
-def _info(name: str, revision: str | None) -> hub.ModelInfo:
-    return hub.HfApi().model_info(name, revision=revision, timeout=_PATIENCE)
+def tokenizer_folder(name: str, commit: str | None) -> Path:
+    """Where a Hub model's tokenizer is, if it has one. No weights are downloaded."""
+    with explained(name):
+        copy = cached(name, commit, weights=False)
+        commit, listed = _current(name, commit, copy)
+        if copy and listed is None:
+            return copy
+        return download(name, commit, listed=listed, weights=False)
 
 
 def commit_of(name: str, revision: str) -> str:
     with explained(name, revision):
-        return str(_info(name, revision).sha)
+        return _current(name, revision, cached(name, revision, tokenizer=False))[0]
 
 
-def revisions_of(name: str) -> list[str]:
+def revisions_of(name: str) -> dict[str, str]:
+    """Each branch and tag, with its commit."""
     with explained(name):
         try:
-            refs = hub.HfApi().list_repo_refs(name)
+            refs = _ask(name, "/refs")
         except errors.HfHubHTTPError as error:
-            _info(name, None)  # so that a wrong name is told apart from a list that is withheld
+            if _is_busy(error):
+                raise
+            _ask(name, "")  # so that a wrong name is told apart from a list that is withheld
             raise HeadsmithError(
                 f"The Hub does not list the revisions of {name} (HTTP "
                 f"{error.response.status_code}). Name them, as in --revisions step0,step1000."
             ) from error
-    return [ref.name for ref in (*refs.branches, *refs.tags)]
+    return {ref["name"]: ref["targetCommit"] for ref in (*refs["tags"], *refs["branches"])}
 
 
-def tokenizer_folder(name: str, commit: str | None) -> Path | None:
-    """Where a loaded model's tokenizer is, if anywhere. No weights are downloaded."""
-    if Path(name).is_dir():
-        return Path(name)
-    with suppress(HeadsmithError), explained(name):
-        folder = cached_folder(name, commit)
-        if commit is None or (folder and has_tokenizer(folder)):
-            return folder
-        _info(name, commit)  # fails soon if offline
-        return Path(hub.snapshot_download(name, revision=commit, allow_patterns=list(_SMALL_FILES)))
-    return None
+def _ask(name: str, path: str, patient: bool = True) -> Any:
+    """`HfApi` never tries again, and for some calls would wait for ever."""
+    utils.validate_repo_id(name)
+    response = utils.http_backoff(
+        "GET",
+        f"{constants.ENDPOINT}/api/models/{name}{path}",
+        headers=utils.build_hf_headers(),
+        timeout=_PATIENCE if patient else _WITH_A_COPY,
+        max_retries=_RETRIES if patient else 0,
+        retry_on_exceptions=(),  # with no connection, say so at once
+    )
+    utils.hf_raise_for_status(response)
+    return response.json()
+
+
+def _current(name: str, revision: str | None, copy: Path | None) -> tuple[str, set[str] | None]:
+    """A revision's commit and files; or, if the Hub cannot say, the commit of the cache's copy."""
+    try:
+        info = _ask(name, f"/revision/{quote(revision, safe='')}" if revision else "", not copy)
+        return info["sha"], {sibling["rfilename"] for sibling in info["siblings"]}
+    except Exception as error:
+        if copy is None or isinstance(error, errors.RevisionNotFoundError):
+            raise
+        if copy.name != revision and not isinstance(error, errors.OfflineModeIsEnabled):
+            logging.getLogger("headsmith").warning(
+                "The Hub gave no answer about %s, so this is the cached commit %s.", name, copy.name
+            )
+        return copy.name, None
+
+
+def _snapshot(name: str, revision: str | None) -> Path | None:
+    config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def snapshots(name: str) -> list[Path]:
+    """Every commit of a model that is in the cache, the main branch's first."""
+    repository = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    found = sorted(path.parent for path in repository.glob("snapshots/*/config.json"))
+    return sorted(found, key=lambda folder: folder != _snapshot(name, None))
+
+
+def cached(
+    name: str, revision: str | None, tokenizer: bool = True, weights: bool = True
+) -> Path | None:
+    """The cache's folder, if the parts that are asked for are there."""
+    if (folder := _snapshot(name, revision)) is None:
+        return None
+    # The cache also remembers files that a repository does not have.
+    settled = has_tokenizer(folder) or all(
+        hub.try_to_load_from_cache(name, file, revision=revision) for file in TOKENIZER_FILES
+    )
+    return folder if (settled or not tokenizer) and (has_weights(folder) or not weights) else None
+
+
+def download(
+    name: str,
+    commit: str,
+    cache: Path | None = None,
+    listed: Collection[str] | None = None,
+    vet: Vet | None = None,
+    tokenizer: bool = True,
+    weights: bool = True,
+) -> Path:
+    """File by file and the weights last: `snapshot_download` would finish before heeding Ctrl-C.
+
+    With no list of the files, each is simply tried, which costs none of the API's few calls.
+    """
+
+    def fetch(file: str, among: Collection[str] | None = listed) -> Path | None:
+        return _fetch(name, commit, file, cache) if among is None or file in among else None
+
+    nothing = NoWeights(
+        f"Commit {commit[:8]} of {name} has no transformers checkpoint. Choose another model or "
+        "revision."
+    )
+    if (first := fetch(ADAPTER_FILE) or fetch("config.json")) is None:
+        raise nothing
+    folder = first.parent
+    fetch("config.json")
+    if vet:
+        vet(folder)
+    if tokenizer:
+        templates = (file for file in listed or () if file.startswith("additional_chat_templates/"))
+        for file in (*_FOR_TEXT, *TOKENIZER_FILES, *templates):
+            fetch(file)
+        for file in () if has_tokenizer(folder) else TOKENIZER_FILES:
+            fetch(file, among=None)  # so that the cache knows, offline, that there is none
+    if weights and not has_weights(folder):
+        announce(f"Downloading {name}")
+        if not any(map(fetch, WEIGHT_FILES)):
+            raise nothing
+        for shard in tracked(weight_files(folder), f"Downloading {name}"):
+            fetch(shard.relative_to(folder).as_posix())
+    return folder
+
+
+def _fetch(name: str, commit: str, file: str, cache: Path | None) -> Path | None:
+    if isinstance(known := hub.try_to_load_from_cache(name, file, cache, commit), str):
+        return Path(known)
+    try:
+        return (
+            None
+            if known
+            else Path(hub.hf_hub_download(name, file, revision=commit, cache_dir=cache))
+        )
+    except errors.EntryNotFoundError as error:
+        # A lost connection is raised as this too, and so is a mirror's plain 404.
+        answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        if answer is None or answer.status_code != 404:
+            raise
+        return None
+
+
+def _is_busy(error: errors.HfHubHTTPError) -> bool:
+    return error.response.status_code in (408, 429) or error.response.status_code >= 500
 
 
 @contextmanager
@@ -163,14 +247,16 @@ def explained(name: str, revision: str | None = None) -> Iterator[None]:
             f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`."
         ) from error
     except errors.HfHubHTTPError as error:
-        raise HeadsmithError(_refusal(name, revision, error)) from error
+        kind = MachineFault if _is_busy(error) else HeadsmithError
+        raise kind(_refusal(name, revision, error)) from error
     except Exception as error:
         # The Hub's client library, and so the class of its network errors, varies by version.
         if not isinstance(error, OSError) and not type(error).__module__.startswith("http"):
             raise
-        raise HeadsmithError(
-            f"{name} is not on this machine, and could not be downloaded from the Hub ({error}). "
-            "Check the connection and HF_HUB_OFFLINE, or give a local folder."
+        raise MachineFault(
+            f"{name} is not on this machine, and could not be downloaded from the Hub "
+            f"({first_line(error.__cause__ or error)}). Check the connection and HF_HUB_OFFLINE, "
+            "or give a local folder."
         ) from error
 
 

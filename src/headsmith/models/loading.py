@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from headsmith.errors import require_choice
+from headsmith.errors import HeadsmithError, require_choice
 from headsmith.models import checkpoint, devices, hub, twin
 from headsmith.models.adjusting import adjusted
 from headsmith.models.checkpoint import Architecture
@@ -26,7 +26,6 @@ def precision_of(dtype: str | torch.dtype | None) -> torch.dtype:
     return getattr(torch, name)
 
 
-@torch.inference_mode(False)  # weights made in inference mode could carry no gradient
 def open_model(
     source: Any,
     tokenizer: Any = None,
@@ -34,7 +33,7 @@ def open_model(
     device: str | None = None,
     dtype: str | torch.dtype | None = None,
 ) -> Model:
-    precision = precision_of(dtype)
+    precision, tokenizer, folder = precision_of(dtype), checkpoint.given_tokenizer(tokenizer), None
     if isinstance(source, str | os.PathLike):
         name, target = os.fspath(source), devices.choose_device(device)
 
@@ -47,12 +46,13 @@ def open_model(
         tokenizer = checkpoint.read_tokenizer(folder, name) if tokenizer is None else tokenizer
 
         def network(wanted: torch.dtype | None) -> Any:
+            assert folder is not None
             place = target if wanted else torch.device("cpu")
             return checkpoint.read_network(folder, name, architecture, wanted, place)
     else:
         twin.require_transformers_model(source, revision)
         name = source.name_or_path or type(source).__name__
-        commit = getattr(source.config, "_commit_hash", None)
+        commit = twin.commit_of(source)
         if tokenizer is None:
             tokenizer = twin.own_tokenizer(source.name_or_path, commit)
         moved = devices.choose_device(device) if device else None
@@ -61,7 +61,7 @@ def open_model(
             return twin.twin_of(source, name, wanted, moved)
 
     def opened(wanted: torch.dtype | None) -> Model:
-        return Model(adjusted(network(wanted)), tokenizer, name, revision, commit)
+        return Model(adjusted(network(wanted)), tokenizer, name, revision, commit, folder)
 
     devices.reuse_freed_memory()
     reference = None if precision == torch.float32 else sample_in_float32(opened(None))
@@ -73,6 +73,35 @@ def open_model(
     return model
 
 
+class Kept:
+    """A model held between calls. Its weights share memory with the caller's, or with a file."""
+
+    def __init__(self, source: Any, tokenizer: Any, *options: Any) -> None:
+        self.source, self.options = source, options
+        self.model = open_model(source, tokenizer, *options)
+        self.seen = self._state()
+
+    def _state(self) -> Any:
+        if self.model.folder is None:
+            return twin.state_of(self.source)
+        files = [*self.model.folder.glob("*.safetensors"), *self.model.folder.glob("*.bin")]
+        return {s.st_ino: (s.st_size, s.st_mtime_ns) for s in map(Path.stat, files)}
+
+    def current(self) -> Model:
+        """The caller's model is taken as it is now. A file's is as it was, or is refused."""
+        state = self._state()
+        if self.model.folder is None:
+            if state != self.seen:
+                self.model = open_model(self.source, self.model.vocabulary.tokenizer, *self.options)
+                self.seen = state
+        elif any(state.get(file, stamp) != stamp for file, stamp in self.seen.items()):
+            raise HeadsmithError(
+                f"The weights file of {self.model.name} has been written over since it was "
+                "loaded. Load the model again."
+            )
+        return self.model
+
+
 @dataclass(frozen=True)
 class Lineage:
     """What one checkpoint has settled for the others of its run."""
@@ -80,13 +109,14 @@ class Lineage:
     architecture: Architecture
     vocabulary: Vocabulary
     blocks_return_tuples: bool
+    size: int  # of the weights in memory, in bytes
 
     @classmethod
     def of(cls, model: Model, folder: Path) -> "Lineage":
         architecture = checkpoint.read_architecture(folder, model.name)
-        return cls(architecture, model.vocabulary, model.blocks_return_tuples)
+        size = sum(weight.nbytes for weight in model.network.parameters())
+        return cls(architecture, model.vocabulary, model.blocks_return_tuples, size)
 
-    @torch.inference_mode(False)
     def open(self, folder: Path, device: str | None, dtype: str | None) -> Model:
         """Only the weights are read, unless the config differs or the precision needs proving."""
         name, tokenizer = str(folder), self.vocabulary.tokenizer

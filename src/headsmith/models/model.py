@@ -1,8 +1,9 @@
 """A decoder ready for experiments."""
 
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from headsmith.models import chunked, devices
 from headsmith.models.anatomy import first_of, locate_blocks
 from headsmith.models.families import FAMILIES
+from headsmith.models.isolation import plain_torch
 from headsmith.models.running import Pass, Plan, Recording
 from headsmith.models.unembedding import Unembedding
 from headsmith.models.vocabulary import Vocabulary
@@ -33,7 +35,9 @@ class Model:
         name: str,
         revision: str | None = None,
         commit: str | None = None,
+        folder: Path | None = None,
     ) -> None:
+        self.folder = folder and folder.resolve()  # none for a model that the caller loaded
         self.network, self.name, self.revision, self.commit = network, name, revision, commit
         self.config = network.config.get_text_config()
         self.decoder = network.get_decoder()
@@ -92,13 +96,7 @@ class Model:
 
     def at_work(self) -> AbstractContextManager[object]:
         """No gradients, and new tensors on the model's device, whatever the caller has set."""
-        stack = ExitStack()
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.autocast(self.device.type, enabled=False))
-        stack.enter_context(torch.no_grad())
-        if self.device != torch.get_default_device():
-            stack.enter_context(self.device)
-        return stack
+        return plain_torch(self.device)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(np.ascontiguousarray(array), device=self.device)
@@ -138,6 +136,7 @@ class Model:
             heads=self.heads,
             dtype=str(self.dtype).removeprefix("torch."),
             device=str(self.device),
+            has_tokenizer=self.vocabulary.tokenizer is not None,
         )
 
 

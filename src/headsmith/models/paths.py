@@ -1,6 +1,5 @@
 """Direct paths along the residual stream of one recorded run, with all else held as it was."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -16,13 +15,9 @@ from headsmith.models.running import Recording
 _FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm")
 ATTENTION, MLP = 0, 1  # the two steps of a layer; step 2 × layer + MLP is that layer's MLP
 
-# Reduces a norm's scale, sequence × position × 1, to suit the directions being pulled back.
-Pick = Callable[[Tensor], Tensor]
-
-
-def typical(scale: Tensor) -> Tensor:
-    """The mean over all but the start token, whose stream is often enormous."""
-    return scale[:, 1:].mean()
+# What each norm multiplies by, as sequence × position × 1: ("output", step), ("stream", step) or
+# ("final", 0). To be held, they are first reduced to suit the directions that are pulled back.
+Scales = dict[tuple[str, int], Tensor]
 
 
 class Paths:
@@ -103,16 +98,25 @@ class Paths:
             carried = self._stream_norms[step](changed) - self._after(step)
         return self.recording.stream[layer] + carried
 
-    def pull_back(self, directions: Tensor, reader: int, writer: int, pick: Pick) -> Tensor:
+    @cached_property
+    def scales(self) -> Scales:
+        found: Scales = {}
+        for step, norm in enumerate(self._stream_norms):
+            found["stream", step] = norm.inverse_scale(self._sum(step))
+        for step in range(ATTENTION, len(self._output_norms), 2):
+            found["output", step] = self._output_norms[step].inverse_scale(self._output(step))
+        if final := self.final_norm:
+            found["final", 0] = final.inverse_scale(self.recording.stream[self.model.layers])
+        return found
+
+    def pull_back(self, directions: Tensor, reader: int, writer: int, held: Scales) -> Tensor:
         """From directions in the stream entering layer `reader` to those, in the output of layer
         `writer`'s W_O, that read the same. Norms on the way keep the scale that they had."""
         step = 2 * writer + ATTENTION
         for later in reversed(range(step, 2 * reader)) if self._stream_norms else ():
-            norm = self._stream_norms[later]
-            directions = norm.fold(directions) * pick(norm.inverse_scale(self._sum(later)))
+            directions = self._stream_norms[later].fold(directions) * held["stream", later]
         if self._output_norms:
-            norm = self._output_norms[step]
-            directions = norm.fold(directions) * pick(norm.inverse_scale(self._output(step)))
+            directions = self._output_norms[step].fold(directions) * held["output", step]
         return directions * self.multiplier
 
     def writer(self, head: Head) -> Tensor:
@@ -135,13 +139,9 @@ class Paths:
         rows = rows * self.model.unembedding.scale
         return self.final_norm.fold(rows) if self.final_norm else rows
 
-    def logit_directions(self, rows: Tensor, pick: Pick) -> Tensor:
+    def logit_directions(self, rows: Tensor, held: Scales) -> Tensor:
         """Rows of the unembedding as directions in the last stream, its scale held."""
-        directions = self.fold_unembedding(rows)
-        if self.final_norm is None:
-            return directions
-        last = self.recording.stream[self.model.layers]
-        return directions * pick(self.final_norm.inverse_scale(last))
+        return self.fold_unembedding(rows) * held.get(("final", 0), 1)
 
     def embed(self, rows: Tensor) -> Tensor:
         """Rows of the embedding as they enter the stream, with no position."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from headsmith.errors import HeadsmithError
+from headsmith.errors import MachineFault
 from headsmith.models.model import Model
 from headsmith.models.running import Plan
 
@@ -70,7 +70,7 @@ def require_same_answer(model: Model, reference: Sample) -> None:
     else:
         return
     dtype = str(model.dtype).removeprefix("torch.")
-    raise HeadsmithError(
+    raise MachineFault(
         f"In {dtype}, {model.name} gives another answer than in float32: on a sample, {change}. "
         "Use --dtype float32."
     )

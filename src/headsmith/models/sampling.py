@@ -34,7 +34,11 @@ def sample(model: Model, count: int, length: int, random: np.random.Generator) -
     )
     start = model.tensor(np.full((count, 1), vocabulary.start))
     model.config._attn_implementation = "eager"
-    written = model.network.generate(
-        start, settings, LogitsProcessorList([draw]), attention_mask=torch.ones_like(start)
-    )
+    own, model.network.generation_config = model.network.generation_config, settings
+    try:  # or the model's own settings, such as a ban on repeats, would fill in the gaps in these
+        written = model.network.generate(
+            start, settings, LogitsProcessorList([draw]), attention_mask=torch.ones_like(start)
+        )
+    finally:
+        model.network.generation_config = own
     return written[:, 1:].cpu().numpy()

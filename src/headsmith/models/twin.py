@@ -1,16 +1,23 @@
 """A stand-in for a model that the caller has loaded, so that theirs is never changed."""
 
 import copy
-from collections import Counter
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+import xxhash
+from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers.modeling_utils import load_state_dict
 
 from headsmith.errors import HeadsmithError
 from headsmith.models import checkpoint, devices, hub
 from headsmith.models.anatomy import unsupported
+
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def require_transformers_model(source: Any, revision: str | None) -> None:
@@ -42,10 +49,47 @@ def require_transformers_model(source: Any, revision: str | None) -> None:
         )
 
 
+def commit_of(source: Any) -> str | None:
+    """transformers keeps no record of it, so it is the cached commit with these very weights."""
+    name = source.name_or_path
+    for folder in hub.snapshots(name) if name and not Path(name).is_dir() else ():
+        with suppress(HeadsmithError):
+            if hub.has_weights(folder) and _holds_weights(folder, source):
+                return folder.name
+    return None
+
+
+def _holds_weights(folder: Path, source: Any) -> bool:
+    def key(name: str, weight: Tensor) -> object:
+        """transformers renames weights as it loads them, but not their layers' numbers."""
+        return *re.findall(r"\.(\d+)\.", name), weight.shape
+
+    stored = defaultdict(list)
+    for file in hub.weight_files(folder):
+        for name, weight in load_state_dict(str(file)).items():  # mapped, and not yet read
+            stored[key(name, weight)].append(weight)
+    return all(
+        any(torch.equal(weight.cpu(), other) for other in stored[key(name, weight)])
+        for name, weight in source.named_parameters()
+    )
+
+
 def own_tokenizer(name: str, commit: str | None) -> Any:
-    """The tokenizer stored beside a loaded model, since arbitrary ids can wreck a real one."""
-    folder = hub.tokenizer_folder(name, commit) if name else None
-    return checkpoint.read_tokenizer(folder, name) if folder else None
+    """The tokenizer stored with a loaded model, since arbitrary ids can wreck a real one."""
+    if not name:
+        return None
+    if Path(name).is_dir():
+        return checkpoint.read_tokenizer(Path(name), name)
+    try:
+        folder = hub.tokenizer_folder(name, commit)
+    except HeadsmithError as error:
+        if not hub.snapshots(name):
+            return None  # nothing shows that the name was ever a Hub model's
+        raise type(error)(
+            f"The tokenizer of {name} is not in the cache, and the Hub did not serve it. Check "
+            "the connection, or pass tokenizer=."
+        ) from error
+    return checkpoint.read_tokenizer(folder, name)
 
 
 def twin_of(source: Any, name: str, dtype: torch.dtype | None, device: torch.device | None) -> Any:
@@ -69,4 +113,29 @@ def twin_of(source: Any, name: str, dtype: torch.dtype | None, device: torch.dev
         rounded = any(buffer.dtype in (torch.float16, torch.bfloat16) for buffer in buffers)
         if rounded and "Rotary" in type(part).__name__:  # model.half() rounds the frequencies too
             twin.set_submodule(path, type(part)(part.config).to(buffers[0].device))
-    return twin.to(device) if device else twin
+    if device:
+        _move_buffers(twin, device)
+    return twin
+
+
+def _move_buffers(twin: nn.Module, device: torch.device) -> None:
+    """Never by `twin.to`: accelerate ties that method to the caller's own model."""
+    for part in twin.modules():
+        if vars(part).pop("_hf_hook", None):  # it would send the inputs to the old device
+            del part.forward, part._old_forward
+        for name, buffer in part.named_buffers(recurse=False):
+            setattr(part, name, buffer.to(device))
+
+
+def state_of(source: Any) -> object:
+    """Changes when the model is edited. `.data` gets past torch's own count of changes."""
+    digest = xxhash.xxh3_128()
+    for tensor in (*source.parameters(), *source.buffers()):
+        if not tensor.is_meta and tensor.numel():
+            # Sums of the bits by row and by column, so that little has to leave a GPU.
+            bits = torch.atleast_2d(tensor.detach()).view(_INTEGERS[tensor.element_size()])
+            for axis in (-1, -2):
+                digest.update(bits.sum(axis, dtype=bits.dtype).cpu().numpy().tobytes())
+    parts = [(id(m), *m._forward_pre_hooks, *m._forward_hooks) for m in source.modules()]
+    places = [weight.data_ptr() for weight in source.parameters()]
+    return digest.digest(), parts, places, source.config.to_dict()

@@ -1,34 +1,49 @@
 """A model's tokens: the start token, which ones are fit for probes, and how each one reads."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, first_line
 
 _POOL = 512
 _WORD_STARTS = ("Ġ", "▁")  # a leading space, in byte-level and in SentencePiece vocabularies
+_MARKER = re.compile(r"<.+>|\[.+\]")
 
 
 class Vocabulary:
     def __init__(self, tokenizer: Any, config: Any, size: int) -> None:
         self.tokenizer, self.size = tokenizer, size
-        stated = [
-            getattr(source, f"{role}_token_id", None)
-            for role in ("bos", "eos", "pad")
-            for source in (tokenizer, config)
-        ]
-        flat = [i for entry in stated for i in (entry if isinstance(entry, list) else [entry])]
-        special = [i for i in (*self._prefix(), *flat) if i is not None and 0 <= i < size]
-        self.start: int = special[0] if special else 0
         self.unknown: int | None = getattr(tokenizer, "unk_token_id", None)
-        self._pools: list[list[int]] = []  # the first tier, the first two, and so on
-        self.reserved = {self.start, *special}
+        flagged = set()
         if tokenizer is not None:
             added = tokenizer.added_tokens_decoder
-            self.reserved |= {*tokenizer.all_special_ids, *(i for i in added if added[i].special)}
+            flagged = {*tokenizer.all_special_ids, *(i for i in added if added[i].special)}
+        bos, eos, pad = (self._stated(role, config, flagged) for role in ("bos", "eos", "pad"))
+        markers = [i for i in (*self._prefix(), *bos, *eos, *pad) if i < size]
+        if not markers and 0 in flagged - {self.unknown}:
+            markers = [0]
+        self.lead = markers[:1]  # what goes before a text: nothing, if no token is special
+        self.start: int = markers[0] if markers else 0  # what opens a probe, and is not used in it
+        self.reserved = {self.start, *markers, *flagged}
+        # With no tokenizer to vouch for them, a config's other ids may be mere defaults.
+        self.padding = set(pad if tokenizer is None else markers)
+        self._pools: list[list[int]] = []  # the first tier, the first two, and so on
+
+    def _stated(self, role: str, config: Any, flagged: set[int]) -> list[int]:
+        """A config that was never told otherwise names ids 1 and 2, which may be real tokens."""
+        entries = (getattr(source, f"{role}_token_id", None) for source in (self.tokenizer, config))
+        flat = [i for entry in entries for i in (entry if isinstance(entry, list) else [entry])]
+        ids = [i for i in flat if i is not None and 0 <= i < self.size]
+        if self.tokenizer is None:
+            return ids
+        pieces = {
+            i: self.tokenizer.convert_ids_to_tokens(i) for i in ids if i < len(self.tokenizer)
+        }
+        return [i for i in ids if i in flagged or not pieces.get(i) or _MARKER.fullmatch(pieces[i])]
 
     def _prefix(self) -> list[int]:
         """What the tokenizer itself puts before a text."""
@@ -73,12 +88,17 @@ class Vocabulary:
         return np.array(ids[: max(needed, _POOL)], dtype=np.int64)
 
     def encode(self, text: Any) -> list[int]:
-        """Token ids with exactly one start token in front."""
+        """Token ids with exactly one start token in front, if the model has one."""
+        return [*self.lead, *self.body(text)]
+
+    def body(self, text: Any) -> list[int]:
+        """The ids of a string, or ids as they were given, with no start token."""
         if isinstance(text, str):
-            if self.tokenizer is None:
+            self._require_tokenizer()
+            if half := re.search("[\ud800-\udfff]", text):
                 raise HeadsmithError(
-                    "This model has no tokenizer, so it cannot read text. "
-                    "From Python, pass tokenizer= or give a list of token ids."
+                    f"The text holds {half[0]!a}, half of a surrogate pair, which is not a "
+                    "character. Remove it."
                 )
             ids = self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
         else:
@@ -89,7 +109,30 @@ class Vocabulary:
                     f"{token!r} is not a token id of this model, whose ids run from 0 to "
                     f"{self.size - 1}. Use the tokenizer that belongs to the model."
                 )
-        return list(ids) if ids[:1] == [self.start] else [self.start, *ids]
+        return list(ids[1:] if ids[:1] == self.lead else ids)
+
+    def chat(self, messages: list[dict[str, Any]]) -> str:
+        """A conversation as the model's own template writes it, in transformers' sandbox."""
+        self._require_tokenizer()
+        if not self.tokenizer.chat_template:
+            raise HeadsmithError(
+                "The text holds chat messages, and this model's tokenizer has no chat template. "
+                "Use a chat model, or give each conversation as one string."
+            )
+        try:
+            return str(self.tokenizer.apply_chat_template(messages, tokenize=False))
+        except Exception as error:  # a template raises whatever its author chose
+            raise HeadsmithError(
+                f"The model's chat template refuses a conversation ({first_line(error)}). Give "
+                "each message the role and content that it expects."
+            ) from error
+
+    def _require_tokenizer(self) -> None:
+        if self.tokenizer is None:
+            raise HeadsmithError(
+                "This model has no tokenizer, so it cannot read text. "
+                "From Python, pass tokenizer= or give a list of token ids."
+            )
 
     @cached_property
     def joint(self) -> str:

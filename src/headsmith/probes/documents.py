@@ -1,115 +1,181 @@
 """The user's text as a stream of documents, from a file, standard input or Python values."""
 
 import io
-import json
 import os
 import re
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice, repeat
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from headsmith.errors import HeadsmithError
+from headsmith.probes.records import (
+    PIECE,
+    SUFFIXES,
+    File,
+    PlainText,
+    Record,
+    records_of,
+    same_name,
+)
 
-_PIECE = 16384  # characters at a time
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_LOOKS_LIKE_JSON_LINES = re.compile(r'\s*\{\s*(".*)?"text"\s*:')
+_FIELDS = ("text", "messages", "input_ids")
+_LONGEST_NAME = 260
 
 
 @dataclass(frozen=True)
 class Document:
+    """One of: text, a conversation, or token ids."""
+
     number: int
     pieces: Iterable[str] = ()  # cut between words
-    ids: Any = None
+    messages: list[dict[str, Any]] | None = None
+    ids: list[int] | None = None
+    unpadded: bool = False  # the ids came with a mask
 
 
 class TextSource:
-    """A path, "-", a string, token ids, or many strings or lists of ids."""
+    """A path, "-", a string, token ids, a tokenizer's batch, or many strings, ids or records."""
 
-    def __init__(self, text: Any) -> None:
-        self.given, self.path = text, None
-        self.name = "the text"
-        if isinstance(text, str | os.PathLike):
-            if os.fspath(text) == "-":
-                self.name = "standard input"
-            elif not isinstance(text, str) or os.path.isfile(text):
-                self.path = Path(text).expanduser()
-                self.name = self.path.name
-                if not self.path.exists() or self.path.is_dir():
-                    raise HeadsmithError(
-                        f"There is no file {text}. Give a text or JSON Lines file."
-                    )
-        elif isinstance(text, bytes | dict) or not isinstance(text, Iterable):
+    def __init__(self, text: Any, field: str | None = None) -> None:
+        self.given, self.field = text, field
+        self.file: File | None = None
+        columns = [field or "text"]
+        if isinstance(text, os.PathLike) or (isinstance(text, str) and _names_a_file(text)):
+            self.file = File(None if os.fspath(text) == "-" else _existing(text), columns)
+        elif isinstance(text, bytes) or not isinstance(text, Iterable):
             raise HeadsmithError(
                 f"text is a {type(text).__name__}. Give a path, strings or token ids."
             )
+        self.name = self.file.name if self.file else "the text"
 
     def documents(self) -> Iterator[Document]:
-        if self.path:
-            with self.path.open(encoding="utf-8-sig") as file:
-                yield from self._from_file(file, self.path.suffix.lower() in _JSON_SUFFIXES)
-        elif self.name == "standard input":
-            stream = io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig")
-            try:
-                yield from self._from_file(stream, False)
-            finally:
-                stream.detach()
-        else:
-            yield from _from_values(self.given)
+        contents = self.file.read() if self.file else self._given_records()
+        if isinstance(contents, PlainText):
+            self._refuse_field(self.name)
+            yield Document(1, _between_words(contents.chunks))
+            return
+        for record in contents:
+            yield from self._documents_in(record)
 
-    def _from_file(self, file: TextIO, json_lines: bool) -> Iterator[Document]:
-        chunks = self._decoded(file)
-        first = next(chunks, "")
-        chunks = chain([first], chunks)
-        if json_lines or _LOOKS_LIKE_JSON_LINES.match(first):
-            yield from self._from_lines(chunks)
-        else:
-            yield Document(1, _between_words(chunks))
+    def _given_records(self) -> Iterator[Record]:
+        values = _plain(self.given)
+        records = records_of([values] if isinstance(values, str | Mapping) else values, "text")
+        opening = list(islice(records, 2))
+        items = [record.value for record in opening]
+        if _is_ids(items) or (_is_chat(items) and not self.field):
+            return records_of([[record.value for record in chain(opening, records)]], "text")
+        if len(items) > 1 and all(isinstance(x, str) and os.path.isfile(x) for x in items):
+            raise HeadsmithError(
+                f"text is a list of files, such as {items[0]}. Give their contents, or one file."
+            )
+        return chain(opening, records)
 
-    def _decoded(self, file: TextIO) -> Iterator[str]:
-        wrong = (
-            f"{self.name} is not UTF-8 text: it has another encoding, or is not text. Save it as "
-            "UTF-8."
+    def _refuse_field(self, place: str) -> None:
+        if self.field:
+            raise HeadsmithError(f"{place} has no field or column {self.field!r}. Drop --field.")
+
+    def _documents_in(self, record: Record, outermost: bool = True) -> Iterator[Document]:
+        """A record is one document, or else an array or a batch of them."""
+        value, mask = _plain(record.value), None
+        if from_field := isinstance(value, Mapping):
+            value, mask = _plain(self._field_of(record)), _plain(value.get("attention_mask"))
+        if not isinstance(value, str | bytes | Mapping) and isinstance(value, Iterable):
+            value = list(map(_plain, value))
+        records = self.field and not from_field and isinstance(value, list) and _is_chat(value)
+        if not records and (document := _document(record, value, mask)):
+            if not from_field:
+                self._refuse_field(record.place)
+            yield document
+        elif isinstance(value, list) and outermost:
+            masks = chain(mask if isinstance(mask, list) else (), repeat(None))
+            for number, (item, its_mask) in enumerate(zip(value, masks, strict=False), start=1):
+                if from_field:
+                    item = {self.field or "text": item, "attention_mask": its_mask}
+                inner = Record(number, f"Item {number} of {self.name}", item)
+                yield from self._documents_in(inner, outermost=False)
+        else:
+            found = "nothing" if value is None else f"a value of type {type(value).__name__}"
+            raise HeadsmithError(
+                f"{record.place} holds {found} where its text should be. Give strings, chat "
+                "messages or token ids."
+            )
+
+    def _field_of(self, record: Record) -> Any:
+        fields = record.value
+        for wanted in [self.field] if self.field else _FIELDS:
+            for name in (name for name in (wanted, *fields) if name in fields):
+                if same_name(name, wanted):
+                    return fields[name]
+        names = ", ".join(f'"{name}"' for name in islice(fields, 12)) or "none"
+        raise HeadsmithError(
+            f'{record.place} has no "{self.field or "text"}" field. Its fields are: {names}. '
+            "Name the one that holds the text with --field."
         )
-        try:
-            while chunk := file.read(_PIECE):
-                if "\0" in chunk:  # UTF-16 with no mark decodes, as letters between NULs
-                    raise HeadsmithError(wrong)
-                yield chunk
-        except UnicodeDecodeError as error:
-            raise HeadsmithError(wrong) from error
-
-    def _from_lines(self, chunks: Iterable[str]) -> Iterator[Document]:
-        for number, line in enumerate(_lines(chunks), start=1):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-            except json.JSONDecodeError as error:
-                raise HeadsmithError(
-                    f"Line {number} of {self.name} is not JSON ({error.msg}, column "
-                    f"{error.colno}). "
-                    'Each line must be one object, such as {"text": "…"}.'
-                ) from error
-            if not isinstance(record, dict) or not isinstance(record.get("text"), str):
-                raise HeadsmithError(
-                    f'Line {number} of {self.name} has no "text" string. Add one, or drop the line.'
-                )
-            yield _from_string(number, record["text"])
 
 
-def _lines(chunks: Iterable[str]) -> Iterator[str]:
-    begun: list[str] = []
-    for chunk in chunks:
-        *ended, rest = chunk.split("\n")
-        for end in ended:
-            yield "".join([*begun, end])
-            begun = []
-        begun.append(rest)
-    yield "".join(begun)
+def _names_a_file(text: str) -> bool:
+    """Whether a string is meant as a path, be there such a file or not."""
+    if len(text) > _LONGEST_NAME and not os.path.exists(text):
+        return False
+    path = os.path.expanduser(text)
+    one_word = re.fullmatch(r"\S*([/\\]\S*|\.[A-Za-z0-9]{1,8})", text)
+    in_a_folder = os.path.dirname(path).strip("/") and os.path.isdir(os.path.dirname(path))
+    named_like_one = "\n" not in text and (text.lower().endswith(SUFFIXES) or in_a_folder)
+    return text == "-" or os.path.exists(path) or bool(one_word or named_like_one)
+
+
+def _existing(text: str | os.PathLike[str]) -> Path:
+    path = Path(os.path.expanduser(text))
+    words = " To mean these words themselves, put them in a list." if isinstance(text, str) else ""
+    if os.path.isdir(path):
+        raise HeadsmithError(f"{text} is a folder. Give one text, JSON or CSV file.{words}")
+    if not os.path.exists(path):
+        raise HeadsmithError(
+            f"There is no file {text}. If you meant a file, check its path.{words}"
+        )
+    return path
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _is_ids(items: list[Any]) -> bool:
+    return bool(items) and isinstance(_plain(items[0]), Integral)
+
+
+def _is_chat(items: list[Any]) -> bool:
+    return bool(items) and isinstance(items[0], Mapping) and {"role", "content"} <= set(items[0])
+
+
+def _document(record: Record, value: Any, mask: Any) -> Document | None:
+    if isinstance(value, str):
+        return Document(record.number, _pieces(value))
+    if isinstance(value, list) and _is_chat(value):
+        if not all(
+            _is_chat([m]) and (m["content"] is not None or "tool_calls" in m) for m in value
+        ):
+            raise HeadsmithError(f"A message in {record.place} lacks its role or content. Add it.")
+        return Document(record.number, messages=value)
+    if not isinstance(value, list) or (value and not _is_ids(value)):
+        return None
+    if mask is None:
+        return Document(record.number, ids=value)
+    if not isinstance(mask, list) or len(mask) != len(value):
+        raise HeadsmithError(
+            f"The attention_mask of {record.place} does not fit its ids. Give one entry for each."
+        )
+    kept = [token for token, real in zip(value, mask, strict=True) if real]
+    return Document(record.number, ids=kept, unpadded=True)
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """Read as a file with the same content would be."""
+    stream = io.StringIO(text.removeprefix("\ufeff"), newline=None)
+    return _between_words(iter(lambda: stream.read(PIECE), ""))
 
 
 def _between_words(chunks: Iterable[str]) -> Iterator[str]:
@@ -119,36 +185,10 @@ def _between_words(chunks: Iterable[str]) -> Iterator[str]:
         held += chunk
         words = held.rstrip().rsplit(maxsplit=1)
         # A script with no spaces has to be cut somewhere.
-        ready = words[0] if len(words) == 2 or (words and len(held) > 4 * _PIECE) else ""
+        ready = words[0] if len(words) == 2 or (words and len(held) > 4 * PIECE) else ""
         cut = held.index(ready) + len(ready)
         if ready:
             yield held[:cut]
             held = held[cut:]
     if last := held.rstrip():
         yield last
-
-
-def _from_string(number: int, text: str) -> Document:
-    """Read as a file with the same content would be."""
-    if re.search("[\ud800-\udfff]", text):
-        raise HeadsmithError(
-            f"Document {number} holds half of a surrogate pair, which is not text. Remove it."
-        )
-    stream = io.StringIO(text.removeprefix("\ufeff"), newline=None)
-    return Document(number, _between_words(iter(lambda: stream.read(_PIECE), "")))
-
-
-def _from_values(values: Any) -> Iterator[Document]:
-    values = values.tolist() if hasattr(values, "tolist") else values
-    items = iter([values] if isinstance(values, str) else values)
-    for number, item in enumerate(items, start=1):
-        if isinstance(item, str):
-            yield _from_string(number, item)
-        elif isinstance(item, Integral) and number == 1:
-            yield Document(1, ids=[item, *items])
-        elif isinstance(item, Iterable) and not isinstance(item, dict | bytes):
-            yield Document(number, ids=item)
-        else:
-            raise HeadsmithError(
-                f"Item {number} of text is a {type(item).__name__}. Give strings or token ids."
-            )

@@ -26,7 +26,7 @@ def matches_in(tokens: np.ndarray, blank: tuple[int, ...]) -> Matches:
     earlier = np.tril(tokens[:, None] == tokens, -1) & ~np.isin(tokens, blank)
     prefix, runs = np.zeros_like(positions), np.zeros_like(positions)
     for query in positions[1:]:
-        runs[1:] = (runs[:-1] + 1) * earlier[query, 1:]
+        runs = (np.r_[0, runs[:-1]] + 1) * earlier[query]
         prefix[query] = runs.max()
     distance = np.where(prefix > 0, positions - (earlier * positions).max(1), 0)
     following = np.append(tokens[1:], -1)

@@ -169,6 +169,10 @@ class Settings:
                 "Lower --sequences or --length."
             )
 
+    def changed(self) -> dict[str, object]:
+        """The options that are not at their defaults."""
+        return {name: v for name, v in vars(self).items() if v != getattr(Settings, name)}
+
     def fitted(self, vocabulary: TokenSource, context: int | None) -> Recipe:
         """Shrink the defaults to suit a small model; refuse a length that was asked for in vain."""
         varied = self.probe == "varied"

@@ -18,17 +18,20 @@ _HEADER = 3  # document, first token, length
 
 
 class Encoder(Protocol):
-    start: int
+    lead: list[int]
+    padding: set[int]
     unknown: int | None
 
-    def encode(self, text: Any) -> list[int]: ...
+    def body(self, text: Any) -> list[int]: ...
+
+    def chat(self, messages: list[dict[str, Any]]) -> str: ...
 
 
 @dataclass(frozen=True)
 class Window:
     document: int
-    offset: int  # tokens of the document before this window
-    tokens: np.ndarray  # the start token, then the document's
+    offset: int  # added to a position, it gives the token's place in the document, from 1
+    tokens: np.ndarray  # any start token, then the document's
 
 
 def window_size(asked: int | None, context: int | None) -> int:
@@ -42,7 +45,9 @@ class Corpus:
 
     def __init__(self, source: TextSource, vocabulary: Encoder, size: int) -> None:
         self.name, self.size, self.counts = source.name, size, TextCounts()
-        self.blank = (vocabulary.start, -1 if vocabulary.unknown is None else vocabulary.unknown)
+        self.field, lead = source.field, vocabulary.lead
+        unknown = [i for i in [vocabulary.unknown] if i is not None and i not in lead]
+        self.blank = (*lead, *unknown)
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         digest, counts, repeats = xxhash.xxh3_128(), self.counts, False
         try:
@@ -59,10 +64,8 @@ class Corpus:
                     known = ids[~np.isin(ids, self.blank)]
                     repeats = repeats or len(np.unique(known)) < len(known)
                     counts.windows += 1
-                    counts.tokens += len(ids) - 1
-                    counts.unknown_tokens += int(
-                        ((ids == self.blank[1]) & (ids != self.blank[0])).sum()
-                    )
+                    counts.tokens += len(ids) - len(lead)
+                    counts.unknown_tokens += int(np.isin(ids, unknown).sum())
                     counts.longest_window = max(counts.longest_window, len(ids))
                     announce("Reading the text", counts.windows)
                 counts.documents += 1
@@ -82,20 +85,15 @@ class Corpus:
                 f"There is nothing in {self.name}: it is empty. Give a text in which some words "
                 "come twice."
             )
-        unknown = f", {counts.unknown_tokens} of them unknown to the tokenizer" * bool(
-            counts.unknown_tokens
-        )
-        name = (
-            isinstance(source.given, str)
-            and source.name == "the text"
-            and len(source.given.split()) == 1
-        )
+        strange = counts.unknown_tokens
+        unknown = f", {strange} of them unknown to the tokenizer" if strange else ""
+        given = source.given
+        one_word = isinstance(given, str) and not source.file and len(given.split()) == 1
         return (
             f"No token repeats within a document of {self.name} ({counts.tokens} "
             f"tokens{unknown}), so induction has nothing to match. Give a longer text, or one in "
             "which some words come twice."
-            + " If you meant a file, there is none of that name."
-            * name
+            + (" If you meant a file, there is none of that name." if one_word else "")
         )
 
     def close(self) -> None:
@@ -112,30 +110,33 @@ class Corpus:
 
 def _ids(document: Document, vocabulary: Encoder) -> Iterator[list[int]]:
     if document.ids is not None:
-        yield vocabulary.encode(document.ids)[1:]
-    lead = ""
+        ids = vocabulary.body(document.ids)
+        real = [n for n, i in enumerate(ids) if document.unpadded or i not in vocabulary.padding]
+        yield ids[real[0] : real[-1] + 1] if real else []
+    if document.messages is not None:
+        yield vocabulary.body(vocabulary.chat(document.messages))
+    before = ""
     for piece in document.pieces:
         # Encoded after a stand-in word, so that no tokenizer takes the piece for a new text.
-        lead = lead if piece[0].isspace() else ""
-        yield vocabulary.encode(lead + piece)[len(vocabulary.encode(lead)) :]
-        lead = "a"
+        before = before if piece[0].isspace() else ""
+        yield vocabulary.body(before + piece)[len(vocabulary.body(before)) :]
+        before = "a"
 
 
 def _windows(document: Document, vocabulary: Encoder, size: int) -> Iterator[Window]:
     held: list[int] = []
-    offset, step = 0, size - 1
+    lead = vocabulary.lead
+    offset, step = 1 - len(lead), size - len(lead)
     for ids in _ids(document, vocabulary):
         held += ids
         whole = len(held) - len(held) % step
         for start in range(0, whole, step):
             yield Window(
-                document.number,
-                offset + start,
-                np.array([vocabulary.start, *held[start : start + step]]),
+                document.number, offset + start, np.array(lead + held[start : start + step])
             )
         held, offset = held[whole:], offset + whole
     if held:
-        yield Window(document.number, offset, np.array([vocabulary.start, *held]))
+        yield Window(document.number, offset, np.array(lead + held))
 
 
 def batches(windows: Iterable[Window], room: Callable[[int], int]) -> Iterator[list[Window]]:

@@ -4,13 +4,14 @@ import platform
 from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from headsmith.files import PathLike, write_text
 
 FORMAT = 1
+Size = Annotated[int, Field(gt=0, le=1024)]  # a page draws a cell for each
 
 
 class Record(BaseModel):
@@ -41,10 +42,11 @@ class ModelRecord(Record):
     commit: str | None
     fingerprint: str
     family: str
-    layers: int
-    heads: int
+    layers: Size
+    heads: Size
     dtype: str
     device: str
+    has_tokenizer: bool | None = None  # null in results saved before this was recorded
 
 
 class ProbeRecord(Record):

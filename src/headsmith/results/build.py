@@ -1,8 +1,10 @@
 """The truth about a planted circuit."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from headsmith.results.base import Record, Result
+from pydantic import TypeAdapter, model_validator
+
+from headsmith.results.base import Record, Result, Size
 from headsmith.results.circuit import Verdict, Wire
 
 
@@ -25,3 +27,9 @@ class Build(Result):
     noise_size: float  # the standard deviation added to each weight
     copy_accuracy: float
     circuit: Planted
+
+    @model_validator(mode="after")
+    def _has_a_shape(self) -> Self:
+        for name in ("layers", "heads"):
+            TypeAdapter(Size).validate_python(self.options.get(name))
+        return self

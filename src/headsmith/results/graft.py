@@ -45,6 +45,7 @@ class Graft(ModelResult):
     search_sequences: int
     probes: ProbeRecord
     prose: str
+    field: str | None = None
     prose_tokens: int
     curve: list[Trial]
     chosen: int | None

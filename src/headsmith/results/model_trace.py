@@ -29,7 +29,8 @@ class ModelTrace(ModelResult):
     view: ClassVar[str] = "model_trace"
     text: str | None
     token_ids: list[int]
-    probes: ProbeRecord  # over which a removed head's mean is taken
+    probes: ProbeRecord | None  # on which the heads were found, unless they were named
+    means_over: Literal["text", "probes"] = "probes"  # of a removed head; "probes" in old results
     chosen_by: Literal["search", "circuit", "name", "score"]
     prediction: str
     matched: bool

@@ -30,8 +30,10 @@ def read(path: PathLike) -> Result:
         document = json.loads(Path(path).expanduser().read_bytes())
     except OSError as error:
         raise HeadsmithError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except ValueError as error:
-        raise HeadsmithError(f"{path} is not JSON ({error}). Give a file from --save.") from error
+    except (RecursionError, ValueError) as error:
+        raise HeadsmithError(
+            f"{path} is not JSON that can be read ({error}). Give a file from --save."
+        ) from error
     if not isinstance(document, dict) or not {"format", "kind"} <= set(document):
         raise HeadsmithError(f"{path} is not a headsmith result. Give a file from --save.")
     if document["format"] != FORMAT or str(document["kind"]) not in KINDS:

@@ -39,7 +39,7 @@ class TextLoss(Record):
     predicted: Estimate | None  # on tokens that an earlier match predicts
     rest: Estimate | None
     by_position: list[float]
-    late_minus_early: Estimate | None  # below zero is in-context learning
+    late_minus_early: Estimate | None  # null if the windows are too short
 
 
 class TextEffect(Record):
@@ -69,6 +69,7 @@ class Passages(Record):
 class TextStudy(Record):
     source: str
     fingerprint: str  # of the token ids
+    field: str | None = None
     window: int
     counts: TextCounts
     heads: dict[str, HeadScores]

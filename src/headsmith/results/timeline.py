@@ -28,7 +28,7 @@ class Point(Record):
 
 
 class Crossing(Record):
-    """Where a figure first passes half its final value."""
+    """Where a figure first passes half its final value, or half its peak if it then collapsed."""
 
     after: int | None  # the last step below; null if the first checkpoint is already past
     by: int
@@ -53,6 +53,6 @@ class Timeline(ModelResult):
     not_opened: int
     transition: Crossing | None
     parts: dict[str, Crossing | None]
-    formed_first: list[str]
-    monotone: bool
+    formed_first: list[str] = []  # only in old results: the three scores are not of one kind
+    monotone: bool | None  # null if bisection saw no fall, but did not open every checkpoint
     summary: list[str]

@@ -1,9 +1,9 @@
 """Take the heads from the last checkpoint, then follow them back through the run."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import pairwise
+from dataclasses import replace
 
 from headsmith.heads import names_of
 from headsmith.models.devices import choose_device
@@ -15,7 +15,7 @@ from headsmith.timelines.reference import Reference, Request
 from headsmith.timelines.runners import Runner, in_process, on_ray
 from headsmith.timelines.sources import Checkpoint, Run, find_run
 from headsmith.timelines.store import Store
-from headsmith.timelines.transition import FORMED, Story
+from headsmith.timelines.transition import course_of, formed_from, mark_repeats
 
 
 class Follower:
@@ -50,9 +50,12 @@ class Follower:
         """Close in on where the best induction score passes half its final value."""
         last = self.reference.point
         final = last.induction or 0
+        if final < formed_from(self.reference.chance.induction):
+            self.open(self.run.checkpoints)  # it may have formed anywhere, and been lost again
+            return
         between = [checkpoint for checkpoint in self.run.checkpoints if checkpoint.step < last.step]
         anchored = False  # the first sound checkpoint must be seen to lie below
-        while between and final >= FORMED:
+        while between:
             middle = len(between) // 2 if anchored else 0
             (point,) = self.open([between[middle]])
             if point.status != "ok":
@@ -65,10 +68,27 @@ class Follower:
 
     def ordered(self) -> list[Point]:
         points = sorted(self.points.values(), key=lambda point: point.step)
-        for before, point in pairwise(point for point in points if point.status == "ok"):
-            if before.fingerprint == point.fingerprint:
-                point.note = f"Its weights are those of {before.name}."
+        mark_repeats(points)
         return points
+
+    def unplaced(self, points: Sequence[Point]) -> Iterator[str]:
+        """A sentence on each model that has no step of its own, and so no place on the curves."""
+        found: list[Point] = []
+        self.runner(
+            self.run.unplaced, replace(self.reference.yardstick, subjects=None), found.append
+        )
+        for point in sorted(found, key=lambda point: point.name):
+            name = "The model in the folder itself" if point.name == "." else point.name
+            same = [p.name for p in points if p.fingerprint == point.fingerprint]
+            if point.status == "missing":
+                yield f"{name} has no step of its own, and is left out. {point.note}"
+            elif same:
+                yield f"{name} has the weights of {same[-1]}."
+            else:
+                yield (
+                    f"{name} has no step of its own, so is not on the curves. Its best induction "
+                    f"score is {point.induction:.2f}."
+                )
 
 
 def follow(request: Request) -> Timeline:
@@ -77,7 +97,7 @@ def follow(request: Request) -> Timeline:
     run = find_run(request.source, request.revisions)
     with ExitStack() as stack:
         scratch = None
-        if request.out and run.main:
+        if request.out and not run.checkpoints[0].local:
             scratch = request.out / ".headsmith-downloads"
             shutil.rmtree(scratch, ignore_errors=True)  # what a killed run left
             scratch.mkdir(parents=True)
@@ -92,7 +112,10 @@ def follow(request: Request) -> Timeline:
             follower.bisect()
         else:
             follower.open(run.checkpoints)
-    points = follower.ordered()
+        points = follower.ordered()
+        notes = [*follower.unplaced(points), *run.notes]
+    not_opened = len(run.checkpoints) - len(points)
+    course = course_of(points, reference.chance.induction, not_opened)
     return Timeline(
         versions=versions,
         model=model,
@@ -107,6 +130,6 @@ def follow(request: Request) -> Timeline:
         stand_ins=subjects.stand_ins,
         token_labels=reference.labels,
         checkpoints=points,
-        not_opened=len(run.checkpoints) - len(points),
-        **vars(Story(points, request.refine)),
+        not_opened=not_opened,
+        **vars(replace(course, summary=[*course.summary, *notes])),
     )

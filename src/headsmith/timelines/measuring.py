@@ -11,10 +11,10 @@ from headsmith.analysis.likeness.comparison import Comparison
 from headsmith.analysis.likeness.identities import diagonal, summed
 from headsmith.analysis.scan import head_scores
 from headsmith.analysis.subjects import Subjects
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, MachineFault, naming_machine_faults
 from headsmith.models.hub import NoWeights
+from headsmith.models.isolation import isolated
 from headsmith.models.loading import Lineage
-from headsmith.models.quiet import quiet
 from headsmith.probes.repeats import Recipe
 from headsmith.progress import listening
 from headsmith.results.timeline import Point
@@ -42,7 +42,7 @@ def gap(checkpoint: Checkpoint, error: HeadsmithError) -> Point:
 
 def fetch_and_measure(checkpoint: Checkpoint, yardstick: Yardstick) -> Point:
     try:
-        with quiet(), listening(lambda *_: None), checkpoint.fetched(None) as folder:
+        with isolated(), listening(lambda *_: None), checkpoint.fetched(None) as folder:
             return measure(checkpoint, folder, yardstick)
     except NoWeights as error:
         return gap(checkpoint, error)
@@ -51,7 +51,10 @@ def fetch_and_measure(checkpoint: Checkpoint, yardstick: Yardstick) -> Point:
 def measure(checkpoint: Checkpoint, folder: Path, yardstick: Yardstick) -> Point:
     """A checkpoint that cannot be read, or has diverged, is a gap and does not end the run."""
     try:
-        return _measure(checkpoint, folder, yardstick)
+        with naming_machine_faults():
+            return _measure(checkpoint, folder, yardstick)
+    except MachineFault:
+        raise
     except HeadsmithError as error:
         return gap(checkpoint, error)
 
@@ -64,17 +67,17 @@ def _measure(checkpoint: Checkpoint, folder: Path, yardstick: Yardstick) -> Poin
         )
     with model.at_work():
         lab = Lab(model, yardstick.recipe.draw(), record=yardstick.subjects is not None)
-        return point_of(lab, checkpoint, folder, yardstick)
+        return point_of(lab, checkpoint, yardstick)
 
 
-def point_of(lab: Lab, checkpoint: Checkpoint, folder: Path, yardstick: Yardstick) -> Point:
+def point_of(lab: Lab, checkpoint: Checkpoint, yardstick: Yardstick) -> Point:
     subjects = yardstick.subjects
     parts = _likeness(Comparison(lab, yardstick.recipe.seed, subjects)) if subjects else {}
     return Point(
         step=checkpoint.step,
         name=checkpoint.name,
         status="ok",
-        commit=None if checkpoint.local else folder.name,
+        commit=checkpoint.commit,
         fingerprint=lab.model.description.fingerprint,
         induction=lab.score("induction", lab.best("induction")),
         previous_token=lab.score("previous_token", lab.best("previous_token")),

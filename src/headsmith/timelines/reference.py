@@ -10,8 +10,8 @@ from headsmith.analysis.lab import Lab
 from headsmith.analysis.likeness.contexts import TOKENS
 from headsmith.analysis.scan import chance_of
 from headsmith.analysis.subjects import stand_ins
-from headsmith.errors import HeadsmithError
-from headsmith.models.checkpoint import read_tokenizer
+from headsmith.errors import HeadsmithError, MachineFault, naming_machine_faults
+from headsmith.models.checkpoint import given_tokenizer, read_tokenizer
 from headsmith.models.hub import NoWeights
 from headsmith.models.loading import Lineage, open_model
 from headsmith.models.model import Model
@@ -36,15 +36,15 @@ class Request:
 
 class Reference:
     def __init__(self, run: Run, request: Request, scratch: Path | None) -> None:
-        self.request, self.tokenizer = request, request.tokenizer
+        self.request, self.tokenizer = request, given_tokenizer(request.tokenizer)
         self.final: set[str] = set()  # fingerprints of the final weights
         if run.main:
-            with suppress(NoWeights), run.main.fetched(scratch) as folder:
+            with suppress(NoWeights), run.main.fetched(scratch, tokenizer=True) as folder:
                 self.final.add(self._open(run.main, folder).description.fingerprint)
         faults = []
         for checkpoint in reversed(run.checkpoints):
             try:
-                with checkpoint.fetched(scratch) as folder:
+                with checkpoint.fetched(scratch, not self.tokenizer) as folder:
                     if not (fault := self._try(run, checkpoint, folder)):
                         return
             except NoWeights as error:
@@ -53,15 +53,17 @@ class Reference:
         raise HeadsmithError(f"No checkpoint of {request.source} can be used. {faults[0]}")
 
     def _open(self, checkpoint: Checkpoint, folder: Path) -> Model:
-        # The Trainer often keeps the tokenizer only beside its checkpoints.
-        for place in [folder, *[folder.parent] * checkpoint.local]:
+        for place in (folder, folder.parent) if checkpoint.local else (folder,):
             self.tokenizer = self.tokenizer or read_tokenizer(place, checkpoint.name)
         return open_model(folder, self.tokenizer, None, self.request.device, self.request.dtype)
 
     def _try(self, run: Run, checkpoint: Checkpoint, folder: Path) -> str | None:
         """Why this checkpoint will not do, if it will not."""
         try:
-            model = self._open(checkpoint, folder)
+            with naming_machine_faults():
+                model = self._open(checkpoint, folder)
+        except MachineFault:
+            raise
         except HeadsmithError as error:
             return str(error)
         fingerprint = model.description.fingerprint
@@ -89,7 +91,7 @@ class Reference:
             device=request.device,
             dtype=request.dtype,
         )
-        self.point = point_of(lab, checkpoint, folder, self.yardstick)
+        self.point = point_of(lab, checkpoint, self.yardstick)
         where = {"id": request.source, "revision": checkpoint.name, "commit": self.point.commit}
         self.model = model.description.model_copy(update=where)
         self.probes, self.chance = recipe.describe(lab.probes), chance_of(lab)

@@ -4,14 +4,16 @@ import logging
 import os
 import re
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
+from typing import Any
 
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, MachineFault
 from headsmith.models.hub import NoWeights
 from headsmith.progress import listening
 from headsmith.results.timeline import Point
@@ -22,6 +24,7 @@ Finish = Callable[[Point], None]  # is given each checkpoint's figures, in any o
 Runner = Callable[[Sequence[Checkpoint], Yardstick, Finish], None]
 _PATIENCE = 10  # seconds
 _RETRIES = 5  # of a task whose worker or node is lost
+_FOR_A_TASK = 1_500_000_000  # bytes for the libraries and the activations
 
 
 def in_process(scratch: Path | None) -> Runner:
@@ -74,6 +77,21 @@ def _while_downloading(
             raise
 
 
+def task_needs(
+    yardstick: Yardstick, nodes: Sequence[Mapping[str, float]]
+) -> tuple[dict[str, Any], Yardstick]:
+    """What a task asks Ray for, given each node's resources; and the yardstick for a worker."""
+    kind = yardstick.device.partition(":")[0] if yardstick.device else "auto"
+    with_gpu = [node for node in nodes if node.get("GPU")] if kind in ("auto", "cuda") else []
+    if kind == "cuda" and not with_gpu:
+        raise MachineFault("The Ray cluster has no GPU. Use --device cpu.")
+    # Ray would wait for ever for a larger node. On the largest, a task that cannot fit says so.
+    largest = max(node.get("memory", 0) for node in with_gpu or nodes)
+    memory = min(_FOR_A_TASK + yardstick.lineage.size, int(largest))
+    # Ray shows a task only the card that it was given, and that as number 0.
+    return {"num_gpus": int(bool(with_gpu)), "memory": memory}, replace(yardstick, device=kind)
+
+
 @contextmanager
 def on_ray(address: str) -> Iterator[Runner]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -85,8 +103,9 @@ def on_ray(address: str) -> Iterator[Runner]:
         ) from error
 
     def run(checkpoints: Sequence[Checkpoint], yardstick: Yardstick, finish: Finish) -> None:
-        gpus = int(yardstick.device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
-        task = ray.remote(num_gpus=gpus, max_retries=_RETRIES)(fetch_and_measure)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        needs, yardstick = task_needs(yardstick, nodes)
+        task = ray.remote(**needs, max_retries=_RETRIES)(fetch_and_measure)
         shared = ray.put(yardstick)
         waiting = [task.remote(checkpoint, shared) for checkpoint in checkpoints]
         try:

@@ -1,16 +1,20 @@
 """A run's checkpoints in order of step, and getting each one's files."""
 
+import json
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from itertools import pairwise
+from itertools import combinations, pairwise
 from pathlib import Path
 
-from headsmith.errors import HeadsmithError
+from headsmith.errors import HeadsmithError, MachineFault
 from headsmith.models import hub
+
+_STEP = re.compile(r"(?:step|checkpoint|ckpt)[-_]?(\d+)")
+_STAGE = re.compile(r"(?:stage|phase)[-_]?(\d+)")
 
 
 @dataclass(frozen=True)
@@ -19,25 +23,28 @@ class Checkpoint:
     name: str  # a subfolder, or a revision
     source: str
     local: bool
+    commit: str | None = field(default=None, repr=False)  # the repr is part of the store's keys
 
     def stamp(self) -> str:
         """Changes when the checkpoint does, and needs no download."""
-        if not self.local:
-            return hub.commit_of(self.source, self.name)
+        if self.commit:
+            return self.commit
         files = sorted(path for path in (Path(self.source) / self.name).iterdir() if path.is_file())
         return str([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
 
     @contextmanager
-    def fetched(self, scratch: Path | None) -> Iterator[Path]:
+    def fetched(self, scratch: Path | None, tokenizer: bool = False) -> Iterator[Path]:
         """Its folder. What had to be downloaded is deleted again; the user's cache is only read."""
-        if self.local:
+        if self.commit is None:
             yield Path(self.source) / self.name
-        elif folder := hub.cached(self.source, self.name):
+        elif folder := hub.cached(self.source, self.commit, tokenizer):
             yield folder
         else:
             with tempfile.TemporaryDirectory(prefix="headsmith-", dir=scratch) as cache:
                 with hub.explained(self.source, self.name):
-                    folder = hub.download(self.source, self.name, Path(cache))
+                    folder = hub.download(
+                        self.source, self.commit, Path(cache), tokenizer=tokenizer
+                    )
                 yield folder
 
 
@@ -46,80 +53,142 @@ class Run:
     checkpoints: list[Checkpoint]
     steps: list[int]  # of the whole run, asked for or not
     main: Checkpoint | None  # holds the final weights
+    unplaced: list[Checkpoint]  # models with no step of their own; "." is the folder itself
+    notes: list[str]
 
     def is_early(self, step: int) -> bool:
         """Too early to hold the final weights. The last but one may, if learning had stopped."""
         return step < max(self.steps[-2:][0], self.steps[-1] / 2)
 
 
-def step_of(name: str) -> int | None:
-    found = re.search(r"(?:step|checkpoint)[-_]?(\d+)", name) or re.search(r"(\d+)$", name)
-    return int(found[1]) if found else None
-
-
 def find_run(source: str, revisions: Sequence[str] | None) -> Run:
     folder = Path(source).expanduser()
-    local = folder.is_dir()
-    if local:
-        known = [
-            path.name
-            for path in folder.iterdir()
-            if path.is_dir() and re.fullmatch(r"(checkpoint|step)[-_]?\d+", path.name)
-        ]
-        if not known:
-            raise HeadsmithError(
-                f"{folder} holds no checkpoint-N folders. Give the folder that `train` or the "
-                "Trainer wrote."
-            )
-    elif folder.exists():
+    if folder.is_dir():
+        return _in_folder(folder, revisions)
+    if folder.exists():
         raise HeadsmithError(f"{source} is a file. Give the folder that holds the checkpoints.")
-    elif not revisions:
+    if not revisions:
         raise HeadsmithError(
             f"There is no folder {source!r}. For a Hub model, add --revisions, such as 'step*'."
         )
-    elif any("*" in name or "?" in name or "[" in name for name in revisions):
-        known = hub.revisions_of(source)
-    else:
-        known = list(revisions)
-        with suppress(HeadsmithError):  # mirrors may serve revisions and not list them
-            known = list({*known, *hub.revisions_of(source)})
-    place = str(folder.resolve()) if local else source
-    checkpoints = sorted(
-        (
-            Checkpoint(_numbered(name), name, place, local)
-            for name in _chosen(source, known, revisions or ["*"])
-        ),
-        key=lambda checkpoint: (checkpoint.step, checkpoint.name),
+    return _on_hub(source, revisions)
+
+
+def _in_folder(folder: Path, revisions: Sequence[str] | None) -> Run:
+    stated = {
+        path.name: _step_in(path.name) if _STEP.search(path.name) else _trainers_step(path)
+        for path in sorted(folder.iterdir())
+        if path.is_dir()
+        and not path.name.startswith(".")
+        and (_STEP.fullmatch(path.name) or (path / "config.json").exists())
+    }
+    steps, notes = _across_stages({name: n for name, n in stated.items() if n is not None})
+    if not steps:
+        raise HeadsmithError(
+            f"{folder} holds no checkpoint-N folders. Give the folder that `train` or the "
+            "Trainer wrote."
+        )
+    names, place = _chosen(str(folder), list(stated), revisions or ["*"]), str(folder.resolve())
+    # checkpoint-300-best gives way to checkpoint-300.
+    first = {steps[n]: n for n in sorted(names, key=len, reverse=True) if n in steps}
+    first |= {steps[name]: name for name in names if _STEP.fullmatch(name)}
+    placed = list(first.values())
+    itself = ["."] if not revisions and (folder / "config.json").exists() else []
+    return Run(
+        _in_order([Checkpoint(steps[name], name, place, True) for name in placed], names),
+        sorted(set(steps.values())),
+        None,
+        [Checkpoint(0, name, place, True) for name in (*names, *itself) if name not in placed],
+        notes,
     )
+
+
+def _on_hub(source: str, revisions: Sequence[str]) -> Run:
+    named = [name for name in revisions if not re.search(r"[*?\[]", name)]
+    if stepless := [name for name in named if _step_in(name) is None]:
+        raise HeadsmithError(
+            f"The revision {stepless[0]!r} has no step number. Name ones such as step1000."
+        )
+    try:
+        commits = hub.revisions_of(source)
+    except HeadsmithError:
+        if len(named) < len(revisions):
+            raise
+        commits = {}  # mirrors may serve revisions and not list them
+    commits |= {name: hub.commit_of(source, name) for name in named if name not in commits}
+    steps, notes = _across_stages({n: step for n in commits if (step := _step_in(n)) is not None})
+    names = _chosen(source, list(commits), revisions)
+    placed = [
+        Checkpoint(steps[name], name, source, False, commits[name])
+        for name in names
+        if name in steps
+    ]
+    checkpoints = _in_order(placed, names)
+    for first, second in combinations(checkpoints, 2):
+        if _stage(first.name) == _stage(second.name) and _series(first) != _series(second):
+            raise HeadsmithError(
+                f"{first.name} and {second.name} are of different runs. Narrow --revisions to one."
+            )
+    if left := [name for name in names if name not in steps and name != "main"]:
+        notes.append(f"Not opened, since they have no step: {', '.join(left)}.")
+    with suppress(MachineFault):  # offline, the cache may hold the checkpoints and not this
+        commits["main"] = commits.get("main") or hub.commit_of(source, "main")
+    main = replace(placed[0], name="main", commit=commits["main"]) if "main" in commits else None
+    return Run(checkpoints, sorted(set(steps.values())), main, [], notes)
+
+
+def _step_in(name: str) -> int | None:
+    found = _STEP.search(name) or re.search(r"(\d+)$", name)
+    return int(found[1]) if found else None
+
+
+def _trainers_step(folder: Path) -> int | None:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return int(json.loads((folder / "trainer_state.json").read_bytes())["global_step"])
+    return None
+
+
+def _stage(name: str) -> int:
+    return int(found[1]) if (found := _STAGE.search(name)) else 0
+
+
+def _series(checkpoint: Checkpoint) -> str:
+    """What stands before the step, such as "stage2-ingredient3-"."""
+    found = _STEP.search(checkpoint.name)
+    return checkpoint.name[: found.start()] if found else ""
+
+
+def _across_stages(stated: dict[str, int]) -> tuple[dict[str, int], list[str]]:
+    """A stage whose count starts again, as in OLMo 2, goes on from the stage before it."""
+    steps: dict[str, int] = {}
+    notes = []
+    for stage in sorted(set(map(_stage, stated))):
+        own = {name: step for name, step in stated.items() if _stage(name) == stage}
+        last, first = max(steps.values(), default=-1), min(own.values())
+        offset = last + (first == 0) if first <= last else 0
+        steps |= {name: offset + step for name, step in own.items()}
+        if offset:
+            notes.append(f"Stage {stage} counts its steps anew, so {offset} is added to them.")
+    return steps, notes
+
+
+def _chosen(source: str, known: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in known):
+            raise HeadsmithError(
+                f"No checkpoint of {source} matches {pattern!r}. Check --revisions."
+            )
+    return [name for name in known if any(fnmatchcase(name, pattern) for pattern in patterns)]
+
+
+def _in_order(checkpoints: list[Checkpoint], chosen: Sequence[str]) -> list[Checkpoint]:
+    if not checkpoints:
+        raise HeadsmithError(f"{chosen[0]} has no step number. Name ones such as step1000.")
+    checkpoints = sorted(checkpoints, key=lambda checkpoint: (checkpoint.step, checkpoint.name))
     for first, second in pairwise(checkpoints):
         if first.step == second.step:
             raise HeadsmithError(
                 f"{first.name} and {second.name} are both step {first.step}. Narrow "
                 "--revisions to one run."
             )
-    steps = sorted({step for step in map(step_of, known) if step is not None})
-    return Run(checkpoints, steps, None if local else Checkpoint(steps[-1], "main", source, False))
-
-
-def _chosen(source: str, known: Sequence[str], patterns: Sequence[str]) -> set[str]:
-    chosen: set[str] = set()
-    for pattern in patterns:
-        matching = {
-            name
-            for name in known
-            if fnmatchcase(name, pattern) and (name == pattern or step_of(name) is not None)
-        }
-        if not matching:
-            raise HeadsmithError(
-                f"No checkpoint of {source} matches {pattern!r}. Check --revisions."
-            )
-        chosen |= matching
-    return chosen
-
-
-def _numbered(name: str) -> int:
-    if (step := step_of(name)) is None:
-        raise HeadsmithError(
-            f"The revision {name!r} has no step number. Name ones such as step1000."
-        )
-    return step
+    return checkpoints

@@ -1,69 +1,103 @@
 """When the circuit formed, from the checkpoints that are sound."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+from statistics import median
 
 from headsmith.results.timeline import PARTS, Crossing, Point
 
-FORMED = 0.2  # a final value below this never formed, and has no crossing
+_FORMED = 0.2  # a score that never reaches this, and twice chance, has not formed
 _DIP = 0.1  # of the final induction score: a larger fall is not monotone
 
 
-def crossing(steps: Sequence[int], values: Sequence[float]) -> Crossing | None:
-    if values[-1] < FORMED:
-        return None
-    first = next(n for n, value in enumerate(values) if value > values[-1] / 2)
-    return Crossing(after=steps[first - 1] if first else None, by=steps[first], half=values[-1] / 2)
+def formed_from(chance: float) -> float:
+    return max(_FORMED, 2 * chance)
 
 
-class Story:
-    def __init__(self, points: Sequence[Point], refined: bool) -> None:
-        sound = [point for point in points if point.status == "ok"]
-        steps, scores = [p.step for p in sound], [p.induction or 0 for p in sound]
-        self.transition = crossing(steps, scores)
-        self.parts = {
-            part: crossing(steps, [p.likeness.get(part, 0) for p in sound]) for part in PARTS
-        }
-        formed = {part: found.by for part, found in self.parts.items() if found}
-        self.formed_first = [part for part, step in formed.items() if step == min(formed.values())]
-        dip = max(best - score for best, score in zip(accumulate(scores, max), scores, strict=True))
-        self.monotone = dip <= _DIP * max(scores[-1], FORMED)
-        self.summary = [self._when(scores[-1])]
-        if sound[-1].likeness:
-            self.summary.append(self._order(len(formed)))
-        if not self.monotone:
-            caution = ", so bisection may have missed an earlier crossing" * refined
-            self.summary.append(
-                f"The induction score is not monotone: it falls by {dip:.2f}{caution}."
-            )
-        for status, said in (
-            ("missing", "Missing"),
-            ("duplicate", "Left out, as copies of the final weights"),
-        ):
-            if names := [point.name for point in points if point.status == status]:
-                self.summary.append(f"{said}: {', '.join(names)}.")
+def crossing(steps: Sequence[int], values: Sequence[float], level: float) -> Crossing:
+    first = next(n for n, value in enumerate(values) if value > level / 2)
+    return Crossing(after=steps[first - 1] if first else None, by=steps[first], half=level / 2)
 
-    def _when(self, final: float) -> str:
-        if self.transition is None:
-            return f"No induction head formed: the best score at the end is {final:.2f}."
-        return (
-            f"The best induction score passes half of its final {final:.2f} "
-            f"{_span(self.transition)}."
+
+@dataclass(frozen=True)
+class Course:
+    """The fields of a timeline that say how it went."""
+
+    transition: Crossing | None
+    parts: dict[str, Crossing | None]
+    monotone: bool | None
+    summary: list[str]
+
+
+def course_of(points: Sequence[Point], chance: float, not_opened: int) -> Course:
+    sound = [point for point in points if point.status == "ok"]
+    steps, scores = [p.step for p in sound], [p.induction or 0 for p in sound]
+    peak, final, least = max(scores), scores[-1], formed_from(chance)
+    held, transition = final >= max(least, peak / 2), None
+    if held:
+        transition = crossing(steps, scores, final)
+        said = f"The best induction score passes half of its final {final:.2f} {_span(transition)}."
+    elif peak >= least:
+        transition = crossing(steps, scores, peak)
+        said = (
+            f"An induction head formed and did not last: the best score passes half of its peak "
+            f"{_span(transition)}, reaches {peak:.2f} at step {steps[scores.index(peak)]}, and "
+            f"ends at {final:.2f}."
         )
-
-    def _order(self, formed: int) -> str:
-        if not formed:
-            return "None of the shift, match and copy formed."
-        spans = "; ".join(
-            f"{part} {_span(found) if found else 'never'}" for part, found in self.parts.items()
+    else:
+        said = (
+            f"No induction head formed in the {len(sound)} checkpoints measured: the best score "
+            f"is at most {peak:.2f}."
         )
-        tie = ", too close to tell apart" * (len(self.formed_first) > 1)
-        return f"First to form: the {' and the '.join(self.formed_first)}{tie} ({spans})."
+    summary = [said]
+    dip = max(best - score for best, score in zip(accumulate(scores, max), scores, strict=True))
+    fell = dip > _DIP * max(final, least)
+    if fell and held:
+        summary.append(f"The induction score is not monotone: it falls by {dip:.2f}.")
+    if not_opened:
+        summary.append(
+            f"Bisection left {not_opened} checkpoints unopened, so it cannot rule out an earlier "
+            "crossing, or a fall, among them."
+        )
+    for status, label in (("missing", "Missing"), ("duplicate", "Left out, as copies of others")):
+        if names := [point.name for point in points if point.status == status]:
+            summary.append(f"{label}: {', '.join(names)}.")
+    likeness = {part: [p.likeness.get(part, 0) for p in sound] for part in PARTS}
+    parts = {
+        part: crossing(steps, values, values[-1]) if held and values[-1] >= _FORMED else None
+        for part, values in likeness.items()
+    }
+    return Course(transition, parts, None if not_opened and not fell else not fell, summary)
 
 
 def _span(found: Crossing) -> str:
-    return (
-        f"by step {found.by}, the first"
-        if found.after is None
-        else f"between steps {found.after} and {found.by}"
-    )
+    if found.after is None:
+        return f"by step {found.by}, the first"
+    return f"between steps {found.after} and {found.by}"
+
+
+def mark_repeats(points: Sequence[Point]) -> None:
+    """Weights may stand still from one checkpoint to the next, but they never come back.
+
+    Where they seem to, they are kept at the place whose neighbours have the most similar loss.
+    """
+    sound = [point for point in points if point.status == "ok"]
+    stretches = [list(same) for _, same in groupby(sound, key=lambda point: point.fingerprint)]
+    places = defaultdict(list)
+    for place, stretch in enumerate(stretches):
+        places[stretch[0].fingerprint].append(place)
+
+    def misfit(place: int) -> float:
+        if place == len(stretches) - 1:
+            return -1  # the heads that are followed were taken from it
+        near = [stretches[n][0].loss or 0 for n in (place - 1, place + 1) if n >= 0]
+        return abs((stretches[place][0].loss or 0) - median(near))
+
+    for same in places.values():
+        original = stretches[kept := min(same, key=misfit)][0]
+        for place in same:
+            for point in (point for point in stretches[place] if point is not original):
+                point.note = f"Its weights are those of {original.name}."
+                point.status = "ok" if place == kept else "duplicate"

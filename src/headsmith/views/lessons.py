@@ -93,3 +93,8 @@ def real_conclusion(trace: ModelTrace) -> list[str]:
             f"Without {article}{GROUPS[role]}: {chance(run.prediction, run.probabilities)}{left}."
         )
     return [*sentences, f"The toy, on the same tokens. {conclusion(trace.toy)}"]
+
+
+def baseline(trace: ModelTrace) -> str:
+    over = "this text" if trace.means_over == "text" else "the probes"
+    return f"A removed head outputs its mean over {over}, and what it adds is counted from there."

@@ -38,9 +38,16 @@ def main_removals(study: TextStudy, count: int) -> list[str]:
 
 
 def learning(study: TextStudy) -> str:
+    change, (first, last) = study.loss.late_minus_early, study.late
+    if change is None:
+        return "The windows are too short to compare the loss early and late in them."
     late, early = (f"{low} to {high}" for low, high in (study.late, study.early))
-    return (
+    said = (
         f"Late minus early is the loss at positions {late} less that at {early}, in the same "
-        f"windows: {interval(study.loss.late_minus_early)} nats when intact. Below zero, the "
-        "model learns from its context."
+        f"windows: {interval(change)} nats when intact."
     )
+    if not first <= 500 <= last:
+        return f"{said} The usual measure of in-context learning needs windows of 512 tokens."
+    if change.high is not None and change.high < 0:
+        return f"{said} That is clearly below zero: the model learns from its context."
+    return f"{said} That is not clearly below zero, so it does not show in-context learning."

@@ -57,5 +57,15 @@ def setting(model: ModelRecord, probes: ProbeRecord) -> str:
     )
 
 
+def cautions(model: ModelRecord) -> list[str]:
+    """What a reader must know before any figure."""
+    if model.has_tokenizer is not False:
+        return []
+    return [
+        "This model has no tokenizer, so any probes are arbitrary ids, on which a real model can "
+        "give other heads and figures. Put its tokenizer in its folder, or pass tokenizer=."
+    ]
+
+
 def bucket(start: int) -> str:
     return "1" if start == 1 else f"{start}–{2 * start - 1}"

@@ -23,14 +23,14 @@ _UNRELATED_PAIRS = 10
 class Comparison:
     def __init__(self, lab: Lab, seed: int, subjects: Subjects) -> None:
         self.lab, self.seed, self.subjects = lab, seed, subjects
-        probes, self.paths = next(lab.paths())
+        _, self.paths = next(lab.paths())  # for its weights alone
         self.block_layer = subjects.induction[0].layer
         stop = max(
             *(h.layer for h in subjects.induction), *(h.layer + 1 for h in subjects.previous)
         )
         whole = {self.block_layer, *(head.layer for head in subjects.previous)}
         self.contexts = Contexts(self.paths, seed, stop, whole)
-        self.identities = Identities(self.paths, probes, self.contexts)
+        self.identities = Identities(lab, self.paths, self.contexts)
 
     @cached_property
     def labels(self) -> list[str]:

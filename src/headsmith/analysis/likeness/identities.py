@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from headsmith.analysis.lab import Lab
 from headsmith.analysis.likeness.contexts import Contexts
 from headsmith.heads import Head
-from headsmith.models.paths import Paths, typical
-from headsmith.probes.repeats import Probes
+from headsmith.models.paths import Paths, Scales
 from headsmith.results.circuit import Input
 from headsmith.results.likeness import Diagonal
 
@@ -38,19 +38,46 @@ def diagonal(matrix: Tensor) -> Diagonal:
     )
 
 
+def _mean_scales(lab: Lab, layers: int) -> tuple[Scales, Scales]:
+    """By position, over every batch: of the norms on the way, and of those inside attention."""
+    on_the_way: Scales = {}
+    inside: Scales = {}
+    for _, paths in lab.paths():
+        own = {
+            (name, layer): scale
+            for layer in range(layers)
+            for name, scale in paths.attention(layer).scales(paths.recording.stream[layer]).items()
+        }
+        for totals, scales in ((on_the_way, paths.scales), (inside, own)):
+            for norm, scale in scales.items():
+                totals[norm] = totals.get(norm, 0) + scale.sum(0) / len(lab.probes)
+    return on_the_way, inside
+
+
 class Identities:
-    def __init__(self, paths: Paths, probes: Probes, contexts: Contexts) -> None:
-        """`paths` is a run on `probes`: norms keep the scale that they had there."""
-        self.paths, self.contexts, self.scored = paths, contexts, probes.scored
-        self.distance = round(probes.distances.mean())
-        model = paths.model
+    """Norms keep the mean scale that they had on the lab's probes."""
+
+    def __init__(self, lab: Lab, paths: Paths, contexts: Contexts) -> None:
+        self.paths, self.contexts = paths, contexts
+        self.distance = round(lab.probes.distances.mean())
+        model, scored = lab.model, lab.probes.scored
+        scales, self._attention_scales = _mean_scales(lab, len(contexts.token_means))
+        self._where_scored = {norm: scale[scored].mean() for norm, scale in scales.items()}
+        # The start token's stream is often enormous.
+        self._typical = {norm: scale[1:].mean() for norm, scale in scales.items()}
         ids = model.tensor(contexts.ids)
         self._embedded = paths.embed(model.network.get_input_embeddings()(ids).float())
         rows = model.unembedding.weight[contexts.ids].to(model.device, torch.float32)
         self._logits = paths.logit_directions(rows - rows.mean(0), self._where_scored)
 
-    def _where_scored(self, scale: Tensor) -> Tensor:
-        return scale[:, self.scored].mean()
+    def _reader(self, kind: Input, head: Head) -> Tensor:
+        """width × d_head, with every gain folded in, and a QK-norm's scale."""
+        attention = self.paths.attention(head.layer)
+        W, scale = (
+            attention.folded(kind, head.number),
+            self._attention_scales.get((kind, head.layer)),
+        )
+        return W if scale is None else W * scale[:, attention.owner(kind, head.number)].mean()
 
     def _read(self, kind: Input, head: Head) -> Tensor:
         """(effective, raw) × token × d_head"""
@@ -58,8 +85,7 @@ class Identities:
         inputs = torch.stack(
             [self.contexts.token_means[head.layer], attention.standardised(self._embedded)]
         )
-        reader = attention.reader(kind, head.number, self.paths.recording.stream[head.layer])
-        return (inputs - inputs.mean(1, keepdim=True)) @ reader
+        return (inputs - inputs.mean(1, keepdim=True)) @ self._reader(kind, head)
 
     def _through_ov(self, head: Head, directions: Tensor) -> Tensor:
         """What each direction reads of the head's output, for each token that it attends to."""
@@ -68,14 +94,10 @@ class Identities:
 
     def match(self, source: Head, target: Head, distance: int | None = None) -> Pair:
         """Rows are the current token, and columns the token before the key's position."""
-        attention, stream = (
-            self.paths.attention(target.layer),
-            self.paths.recording.stream[target.layer],
-        )
-        key_reader = attention.reader("key", target.number, stream).T
+        attention, key_reader = self.paths.attention(target.layer), self._reader("key", target).T
         if attention.norm:
-            key_reader = key_reader * typical(attention.norm.inverse_scale(stream))
-        directions = self.paths.pull_back(key_reader, target.layer, source.layer, typical)
+            key_reader = key_reader * self._attention_scales["input", target.layer][1:].mean()
+        directions = self.paths.pull_back(key_reader, target.layer, source.layer, self._typical)
         keys = attention.rotate(self._through_ov(source, directions), 0)
         queries = attention.rotate(
             self._read("query", target), self.distance if distance is None else distance

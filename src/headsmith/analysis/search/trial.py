@@ -1,4 +1,4 @@
-"""Measurements on probes that played no part in the search."""
+"""Measurements on fresh probes, other than those on which the heads were picked."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from headsmith.probes.repeats import Purpose, Recipe
 from headsmith.results.ablation import Effect
 from headsmith.results.base import ProbeRecord
 
-_NOTHING = Outcome(np.empty(0), np.empty(0))
+_NOTHING = Outcome(np.empty(0), np.empty(0), 0)
 
 
 class Trial:

@@ -51,7 +51,7 @@ class TextScorer:
 
 class TextScores:
     def __init__(self, heads: Sequence[Head]) -> None:
-        self.heads, self.scores, self.even = heads, Tally(), Tally()
+        self.heads, self.scores, self.even = heads, Tally(shares=True), Tally()
 
     def add(self, scorer: TextScorer) -> None:
         require_finite(scorer.model, scorer.sums)

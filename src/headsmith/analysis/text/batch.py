@@ -19,10 +19,11 @@ class Batch:
     def __init__(self, windows: Sequence[Window], blank: tuple[int, ...]) -> None:
         self.windows = windows
         self.lengths = np.array([len(window.tokens) for window in windows])
-        self.tokens = np.full((len(windows), self.lengths.max()), blank[0])
-        for row, window in zip(self.tokens, windows, strict=True):
+        padded = np.full((len(windows), max(2, self.lengths.max())), -1)
+        for row, window in zip(padded, windows, strict=True):
             row[: len(window.tokens)] = window.tokens
-        self.matches = [matches_in(row, blank) for row in self.tokens]  # padding matches nothing
+        self.matches = [matches_in(row, (-1, *blank)) for row in padded]
+        self.tokens = padded.clip(min=0)
         self.positions = np.arange(self.tokens.shape[1])
         self.real = self.positions < self.lengths[:, None]
 

@@ -7,14 +7,22 @@ from headsmith.analysis.text.tally import Tally
 from headsmith.results.text import TextLoss
 
 _OVERALL, _PREDICTED, _REST = range(3)
+_EARLY, _LATE, _AROUND = 50, 500, 10  # Olsson et al.'s two positions, and as many on each side
+_SHORTEST = 128  # in less, "early" is the first few tokens, which cost more in any text
 
 
 class Ranges:
-    """Positions are those of the token predicted. In 512 tokens, early is near 50 and late 450."""
+    """Positions are those of the token predicted."""
 
     def __init__(self, longest: int) -> None:
-        self.early = (max(1, longest // 16), max(1, longest // 8 - 1))
-        self.late = (3 * longest // 4, longest - 1)
+        if longest > _LATE:
+            around = min(_AROUND, longest - 1 - _LATE)
+            self.early = (_EARLY - around, _EARLY + around)
+            self.late = (_LATE - around, _LATE + around)
+        else:
+            self.early = (max(1, longest // 16), max(1, longest // 8 - 1))
+            self.late = (3 * longest // 4, longest - 1)
+        self.comparable = longest >= _SHORTEST
         self.buckets: list[int] = BUCKETS[longest > BUCKETS].tolist()
 
 
@@ -47,5 +55,5 @@ class Losses:
             predicted=self.parts.estimate(_PREDICTED),
             rest=self.parts.estimate(_REST),
             by_position=self.parts.means[_REST + 1 :][: len(self.ranges.buckets)].tolist(),
-            late_minus_early=self.learning.estimate(),
+            late_minus_early=self.learning.estimate() if self.ranges.comparable else None,
         )

@@ -80,6 +80,7 @@ def study(
     return TextStudy(
         source=corpus.name,
         fingerprint=corpus.fingerprint,
+        field=corpus.field,
         window=corpus.size,
         counts=counts,
         heads=scores.by_head(),
@@ -101,7 +102,8 @@ def study(
 def _stand_ins(model: Model, corpus: Corpus, zero: bool) -> dict[int, Tensor]:
     """The probes' mean would invent effects: on them, induction heads are always copying."""
     sums: dict[int, Tensor] = {}
-    done, positions = 0, corpus.counts.tokens + corpus.counts.windows
+    done, counts = 0, corpus.counts
+    positions = counts.tokens + counts.windows * len(model.vocabulary.lead)
     for batch in _batches(model, corpus, corpus.blank):
         announce("Taking each head's mean over the text", done, corpus.counts.windows)
         real = model.tensor(batch.real)

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from headsmith.analysis.statistics import t_quantile
+from headsmith.analysis.statistics import least_half_width, t_quantile
 from headsmith.results.base import Estimate
 
 
 class Tally:
     """Means over tokens, for an array of measures. Each window adds its sums and its counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, shares: bool = False) -> None:
+        self.shares = shares  # each token adds from 0 to 1
         self._moments: Any = 0.0
 
     def add(self, sums: np.ndarray, counts: np.ndarray) -> None:
@@ -38,4 +39,5 @@ class Tally:
             return Estimate(value=mean, sequences=windows)
         spread = max(0.0, squares - 2 * mean * products + mean**2 * count_squares)
         half = t_quantile(windows - 1) * np.sqrt(spread * n / (n - 1)) / count
+        half = max(half, least_half_width(count)) if self.shares else half
         return Estimate(value=mean, low=mean - half, high=mean + half, sequences=windows)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from headsmith.analysis.statistics import estimate, ratio
+from headsmith.analysis.statistics import estimate, ratio, share
 from headsmith.models.checks import require_finite
 from headsmith.models.model import Model, to_numpy
 from headsmith.models.running import Plan
@@ -51,7 +51,7 @@ class Exam:
         count = len(self.probes)
         sums, sizes = np.array([(loss.sum(), loss.size) for loss in losses[count:]]).T
         return Standing(
-            copy_accuracy=estimate(np.mean(wins[:count], 1)),
+            copy_accuracy=share(np.mean(wins[:count], 1), len(wins[0])),
             copy_loss=estimate(np.mean(losses[:count], 1)),
             prose_loss=ratio(sums, sizes),
         )

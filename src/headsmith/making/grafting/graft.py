@@ -88,6 +88,7 @@ def graft(
         search_sequences=recipe.sequences,
         probes=material.recipe.describe(material.report.probes),
         prose=material.prose_name,
+        field=prose.field if prose else None,
         prose_tokens=sum(len(window) - 1 for window in material.report.prose),
         curve=trials,
         chosen=best,

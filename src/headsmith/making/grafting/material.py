@@ -81,7 +81,7 @@ def _prose(
         )
     texts = [(files(__package__) / f"{name}.txt").read_text("utf-8") for name in ("fit", "report")]
     if vocabulary.tokenizer is not None:
-        ids = vocabulary.encode(texts[0])[1:]
+        ids = vocabulary.body(texts[0])
         if ids.count(vocabulary.unknown or -1) < len(ids) / 10:
             fit, report = (
                 _windows(model, TextSource([text]), size, _MOST_WINDOWS)[0] for text in texts
@@ -105,4 +105,5 @@ def _windows(
         windows = [window.tokens for window, _ in zip(corpus, range(most), strict=False)]
     finally:
         corpus.close()
-    return windows, corpus.counts.tokens - sum(len(window) - 1 for window in windows)
+    used = sum(len(window) - len(model.vocabulary.lead) for window in windows)
+    return [window for window in windows if len(window) > 1], corpus.counts.tokens - used

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from headsmith.analysis.lab import Lab
-from headsmith.files import staged
+from headsmith.files import model_files
 from headsmith.handmade.words import stock_words
 from headsmith.making.training import data
 from headsmith.making.training.plan import TrainingPlan
@@ -39,14 +39,15 @@ def train(plan: TrainingPlan, out: Path) -> Training:
     warm_up = torch.optim.lr_scheduler.LinearLR(optimiser, 1 / _WARM_UP, total_iters=_WARM_UP - 1)
     curve: list[TrainingStep] = []
     losses, saved = [], set(plan.saved_steps)
-    with staged(out) as scratch, torch.enable_grad():
+    _clear_earlier_run(out)
+    with torch.enable_grad():
         for step in range(plan.steps + 1):
             words = data.batch(plan.recipe, random, _BATCH, WORDS, plan.context - 1)
             tokens = torch.from_numpy(np.pad(words + len(SPECIAL), ((0, 0), (1, 0))))
             loss = network(input_ids=tokens, labels=tokens, use_cache=False).loss
             losses.append(loss.item())
             if step in saved:
-                save_checkpoint(network, tokenizer, scratch / f"checkpoint-{step}")
+                save_checkpoint(network, tokenizer, out / f"checkpoint-{step}")
                 curve.append(_measure(network, tokenizer, step, float(np.mean(losses))))
                 losses.clear()
             now = curve[-1]
@@ -61,8 +62,17 @@ def train(plan: TrainingPlan, out: Path) -> Training:
                 loss.backward()
                 optimiser.step()
                 warm_up.step()
-        save_checkpoint(network, tokenizer, scratch)
+        save_checkpoint(network, tokenizer, out)
     return Training(versions=versions_of(), out=str(out), options=vars(plan), curve=curve)
+
+
+def _clear_earlier_run(out: Path) -> None:
+    """All of it is to be written over. Were this run cut short, the two would pass for one."""
+    for folder in (*out.glob("checkpoint-*"), out):
+        for file in model_files(folder):
+            file.unlink()
+        if folder != out and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def _measure(network: Any, tokenizer: Any, step: int, loss: float) -> TrainingStep:

@@ -8,14 +8,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from headsmith.results.attention import Example
-from headsmith.results.base import Result
-from headsmith.views.page.blocks import Attention, Document, Figure, Playground, Records
-from headsmith.views.text import inert, legible, number, with_error
+from headsmith.results.base import ModelResult, Result
+from headsmith.views.page.blocks import Attention, Document, Figure, Playground, Prose, Records
+from headsmith.views.text import cautions, inert, legible, number, with_error
 
 
 def document(result: Result) -> Document:
     """Each kind of result has a module of the same name."""
-    return import_module(f"{__name__}.{result.view_name}").document(result)
+    page: Document = import_module(f"{__name__}.{result.view_name}").document(result)
+    warnings = cautions(result.model) if isinstance(result, ModelResult) else []
+    first = page.sections[0]
+    first.blocks = [*(Prose(text, style="warning") for text in warnings), *first.blocks]
+    return page
 
 
 def render(result: Result) -> str:

@@ -141,14 +141,17 @@ def playground_section(playground: Playground) -> Section:
 
 
 def model_options(
-    result: ModelResult, probes: ProbeRecord, text: TextStudy | None = None
+    result: ModelResult, probes: ProbeRecord | None, text: TextStudy | None = None
 ) -> list[object]:
     model = result.model
     options: list[object] = ["--revision", model.commit] if model.commit else []
     options += ["--dtype", model.dtype] if model.dtype != "float32" else []
-    options += ["--probe", probes.kind, "--sequences", probes.sequences]
-    options += ["--length", probes.length, "--seed", probes.seed]
-    return options + (["--text", text.source, "--window", text.window] if text else [])
+    if probes:
+        options += ["--probe", probes.kind, "--sequences", probes.sequences]
+        options += ["--length", probes.length, "--seed", probes.seed]
+    if text:
+        options += as_options({"text": text.source, "field": text.field, "window": text.window})
+    return options
 
 
 def repeat_section(

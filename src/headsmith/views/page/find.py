@@ -155,8 +155,9 @@ def _proof(proof: Proof) -> Section:
     blocks = [
         Prose(
             "A removed head outputs its mean. Damage is 0 at the intact loss, and 1 at the loss "
-            "with nothing to copy. All is measured on probes that played no part in choosing the "
-            "heads, with 95% intervals."
+            "with nothing to copy. The heads were picked on one set of probes, and all here is "
+            "measured on a second, with 95% intervals. That second set also drops any head which "
+            "fails on it, and settles how many heads must come back to keep 90%."
         ),
         Row(
             [

@@ -59,7 +59,8 @@ def document(graft: Graft) -> Document:
             "out": graft.out,
             "part": graft.part,
             "heads": graft.induction_heads,
-            "allow": graft.allow,
+            "allow": graft.allow if graft.induction_heads else None,
+            "field": graft.field,
             "prose": own,
         }
     )

@@ -64,6 +64,7 @@ def document(trace: ModelTrace) -> Document:
                 Figure("direct effects", added, "What each head adds directly."),
             ]
         ),
+        Prose(lessons.baseline(trace), style="note"),
         Table("predictions", predictions, folded="Predictions, as a table", digits=4),
     ]
     viewers = {
@@ -81,15 +82,15 @@ def document(trace: ModelTrace) -> Document:
     ]
     named = ["--heads", ",".join(trace.heads)] if trace.chosen_by == "name" else []
     arguments = [
-        trace.text or "".join(tokens[1:]),
+        trace.text or "".join(tokens[-len(trace.toy.tokens) :]),
         "--model",
         trace.model.id,
         *named,
-        *common.model_options(trace, trace.probes),
+        *common.model_options(trace, None if named else trace.probes),
     ]
     return Document(
         f"One text through {trace.model.id}",
-        f"{len(tokens)} tokens with the start token; {lessons.CHOSEN_BY[trace.chosen_by]}",
+        f"{len(tokens)} tokens; {lessons.CHOSEN_BY[trace.chosen_by]}",
         [
             Section("answer", "The prediction", answer),
             Section("heads", "Where the heads look", looks),

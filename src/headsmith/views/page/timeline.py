@@ -18,6 +18,11 @@ from headsmith.views.page.blocks import (
 )
 from headsmith.views.text import number, setting
 
+_LIKENESS = (
+    "Likeness to the hand-built matrices. The match and the copy are scored by shape at any "
+    "strength, so their order does not show which part works first."
+)
+
 
 def document(timeline: Timeline) -> Document:
     model = timeline.model.model_copy(update={"commit": None})  # a timeline takes no --revision
@@ -88,13 +93,7 @@ def _curves(timeline: Timeline) -> Section:
                     columns("previous token", "induction", "copy accuracy"),
                     "The best head at each step. The band is the transition.",
                 ),
-                *(
-                    []
-                    if timeline.scores_only
-                    else [
-                        figure("likeness", columns(*PARTS), "Likeness to the hand-built matrices.")
-                    ]
-                ),
+                *([] if timeline.scores_only else [figure("likeness", columns(*PARTS), _LIKENESS)]),
             ]
         ),
         figure("heads", by_head, "The leading heads of the last checkpoint."),

@@ -6,7 +6,9 @@ from importlib import import_module
 
 from rich.console import Console
 
-from headsmith.results.base import Result
+from headsmith.results.base import ModelResult, Result
+from headsmith.views.terminal.pieces import line
+from headsmith.views.text import cautions
 
 
 def show(result: Result) -> None:
@@ -25,5 +27,7 @@ def as_text(result: Result, width: int = 100) -> str:
 
 def _print(result: Result, console: Console) -> None:
     """Each kind of result has a module of the same name, loaded only when it is needed."""
-    for part in import_module(f"{__name__}.{result.view_name}").parts(result):
+    title, *rest = import_module(f"{__name__}.{result.view_name}").parts(result)
+    warnings = cautions(result.model) if isinstance(result, ModelResult) else []
+    for part in (title, *(line(text, "yellow") for text in warnings), *rest):
         console.print(part)

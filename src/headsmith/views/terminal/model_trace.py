@@ -27,7 +27,8 @@ def parts(trace: ModelTrace) -> Parts:
         for name, head in trace.heads.items()
     ]
     if toy.matched:
-        key = toy.match_positions[-1]
+        key = toy.match_positions[-1] - (len(toy.labels) - len(tokens))  # it always has <s>
+        weight = toy.attention[toy.match_positions[-1]]
         rows.append(
             [
                 "toy",
@@ -38,9 +39,7 @@ def parts(trace: ModelTrace) -> Parts:
                 "",
             ]
         )
-        rows.append(
-            ["toy", "induction", at(len(tokens) - 1), at(key), number(toy.attention[key]), ""]
-        )
+        rows.append(["toy", "induction", at(len(tokens) - 1), at(key), number(weight), ""])
     yield table(
         ["head", "role", "from", "looks at", "weight", f"adds to {legible(trace.prediction)}"],
         rows,
@@ -48,3 +47,4 @@ def parts(trace: ModelTrace) -> Parts:
     )
     yield BLANK
     yield from map(line, lessons.real_conclusion(trace))
+    yield line(lessons.baseline(trace), "dim")
