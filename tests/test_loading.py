@@ -245,10 +245,11 @@ def test_a_model_too_large_for_one_card_is_spread(monkeypatch):
             devices.placement("m", needed, torch.device(device))
 
 
-def test_a_loaded_model_whose_copy_would_not_fit_is_refused(monkeypatch):
+def test_a_loaded_model_is_refused_only_if_it_needs_a_copy_that_would_not_fit(monkeypatch):
     monkeypatch.setattr(devices, "free_memory", lambda _: 1000)
+    assert headsmith.load(tiny("gpt2").half()).layers == 3
     with pytest.raises(HeadsmithError, match="GB free on cpu"):
-        headsmith.load(tiny("gpt2").half())
+        headsmith.load(tiny("gpt2").half(), dtype="bfloat16")
 
 
 def test_batches_shrink_to_the_memory_that_is_free(toy, monkeypatch):

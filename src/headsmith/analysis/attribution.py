@@ -26,18 +26,18 @@ def guessed_effects(lab: Lab, spared: Collection[Head] = ()) -> np.ndarray:
     moves = torch.ones(model.layers, model.heads)
     for head in spared:
         moves[head] = 0
-    total = torch.zeros_like(moves)
-    for turn, stop in enumerate(tracked(_STOPS, "Choosing heads to test")):
-        chosen = range(turn * _SEQUENCES, (turn + 1) * _SEQUENCES)
-        tokens = probes.tokens.take(chosen, axis=0, mode="wrap")
-        removal = (stop * moves).requires_grad_()
+    tokens = probes.tokens.take(range(len(_STOPS) * _SEQUENCES), axis=0, mode="wrap")
+    stops = torch.tensor(_STOPS).repeat_interleave(_SEQUENCES)
+    total, size = torch.zeros_like(moves), min(_SEQUENCES, model.batch_size(probes.positions))
+    for start in tracked(range(0, len(tokens), size), "Choosing heads to test"):
+        rows = slice(start, start + size)
+        removal = (stops[rows, None, None] * moves).requires_grad_()  # sequence × layer × head
 
         def fade(layer: int, z: Tensor, _: Tensor, removal: Tensor = removal) -> Tensor:
-            return torch.lerp(z, lab.means.z[layer], removal[layer, :, None])
+            return torch.lerp(z, lab.means.z[layer], removal[:, None, layer, :, None])
 
-        edits = {layer: partial(fade, layer) for layer in range(model.layers)}
-        for rows in model.batches(tokens):
-            with torch.enable_grad():
-                loss, _ = model.judge(tokens[rows], probes.scored, Plan(edits))
-                total += torch.autograd.grad(loss.mean(1).sum() / _SEQUENCES, removal)[0]
-    return np.nan_to_num(to_numpy(total)) / len(_STOPS)
+        with torch.enable_grad():
+            edits = {layer: partial(fade, layer) for layer in range(model.layers)}
+            loss, _ = model.judge(tokens[rows], probes.scored, Plan(edits))
+            total += torch.autograd.grad(loss.mean(1).sum(), removal)[0].sum(0)
+    return np.nan_to_num(to_numpy(total)) / len(tokens)

@@ -7,6 +7,7 @@ from torch import Tensor
 from headsmith.analysis.lab import Lab
 from headsmith.models.model import to_numpy
 from headsmith.models.paths import Paths
+from headsmith.models.products import linear
 
 
 class Readout:
@@ -27,7 +28,8 @@ class Readout:
         """sequence × position × head × d_head"""
         paths = self.paths
         directions = paths.pull_back(self.directions, paths.model.layers, layer, self.held)
-        return torch.einsum("spw,hdw->sphd", directions, paths.attention(layer).W_O)
+        W_O = paths.attention(layer).W_O
+        return linear(directions, W_O.flatten(0, 1)).unflatten(-1, W_O.shape[:2])
 
     def effects(self, layer: int, mean: Tensor) -> Tensor:
         """sequence × position × head: the logit lost when a head outputs its mean."""

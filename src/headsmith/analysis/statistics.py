@@ -39,17 +39,29 @@ def share(values: np.ndarray, positions: int) -> Estimate:
 
 
 def estimate(values: np.ndarray, least: float = 0) -> Estimate:
-    count, mean = len(values), float(values.mean())
+    return estimates(values[None], least)[0]
+
+
+def estimates(rows: np.ndarray, least: float = 0) -> list[Estimate]:
+    """For each row, over its sequences. No half-width is under `least`."""
+    count, means = rows.shape[1], rows.mean(1).tolist()
     if count < 2:
-        return Estimate(value=mean, sequences=count)
-    half = max(least, t_quantile(count - 1) * float(values.std(ddof=1)) / math.sqrt(count))
-    return Estimate(value=mean, low=mean - half, high=mean + half, sequences=count)
+        return [Estimate(value=mean, sequences=count) for mean in means]
+    halves = (t_quantile(count - 1) * rows.std(1, ddof=1) / math.sqrt(count)).clip(min=least)
+    return [
+        Estimate(value=mean, low=mean - half, high=mean + half, sequences=count)
+        for mean, half in zip(means, halves.tolist(), strict=True)
+    ]
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> Estimate:
     """The ratio of two means over the same sequences, with its interval by the delta method."""
-    value = top.mean() / bottom.mean()
-    return estimate(value + (top - value * bottom) / bottom.mean())
+    return ratios(top[None], bottom)[0]
+
+
+def ratios(tops: np.ndarray, bottom: np.ndarray) -> list[Estimate]:
+    values = tops.mean(1, keepdims=True) / bottom.mean()
+    return estimates(values + (tops - values * bottom) / bottom.mean())
 
 
 def clearly_positive(values: np.ndarray) -> bool:

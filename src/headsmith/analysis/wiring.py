@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from headsmith.analysis.direct import Readout
 from headsmith.analysis.lab import Lab, Means
-from headsmith.analysis.statistics import estimate, ratio
+from headsmith.analysis.statistics import ratios
 from headsmith.heads import Head, by_layer, parse_head
 from headsmith.models.model import to_numpy
 from headsmith.models.paths import ATTENTION, MLP, Paths
@@ -24,6 +25,7 @@ from headsmith.results.base import Estimate
 from headsmith.results.circuit import Edge, Input
 
 Shares = dict[Head, dict[Input, dict[str, Estimate]]]  # head, input, source → the share lost
+_PATCHED_TOGETHER = 1 << 20  # entries of the stream: about what stays in a processor's cache
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def _wide_sources(before: int) -> list[Source]:
 
 
 class _Readers:
-    """The heads of one layer whose inputs are patched. Measures are sequence × head."""
+    """The heads of one layer whose inputs are patched. Measures are … × sequence × head."""
 
     def __init__(
         self, paths: Paths, probes: Probes, layer: int, numbers: list[int], role: Role
@@ -88,10 +90,10 @@ class _Readers:
         if kind == "key":
             return self._score(self.queries, self._keys(normed))
         values = self.attention.project("value", normed, self.numbers)
-        return (values * self.by_key).sum((2, 3)) - self.at_mean
+        return (values * self.by_key).sum((-2, -1)) - self.at_mean
 
     def _queries(self, normed: Tensor) -> Tensor:
-        queries = self.attention.project("query", normed[:, self.rows], self.numbers)
+        queries = self.attention.project("query", normed[..., self.rows, :], self.numbers)
         return self.attention.rotate(queries, self.rows)
 
     def _keys(self, normed: Tensor) -> Tensor:
@@ -102,7 +104,8 @@ class _Readers:
         return self.attention.softmax(scores, self.numbers)
 
     def _score(self, queries: Tensor, keys: Tensor) -> Tensor:
-        return self._pattern(queries, keys).gather(-1, self.expected).sum((2, 3))
+        pattern = self._pattern(queries, keys)
+        return pattern.gather(-1, self.expected.expand(*pattern.shape[:-1], 1)).sum((-2, -1))
 
 
 def shares_lost(
@@ -128,28 +131,35 @@ def shares_lost(
                 reader.add_values(readout, lab.means.z[layer])
         for (layer, kind), values in measured.items():
             values[0, rows] = to_numpy(readers[layer].intact[kind])
-        for n, source in enumerate(sources):
-            announce("Patching paths", batch * len(sources) + n, len(lab.rows) * len(sources))
-            changes = source.changes(paths, lab.means)
+        together = max(1, _PATCHED_TOGETHER // paths.recording.stream[0].numel())
+        for start in range(0, len(sources), together):
+            announce("Patching paths", batch * len(sources) + start, len(lab.rows) * len(sources))
+            group = [source.changes(paths, lab.means) for source in sources[start:][:together]]
             for layer, reader in readers.items():
-                if earlier := {step: x for step, x in changes.items() if step < 2 * layer}:
-                    reaching[n, layer] = True
-                    normed = reader.attention.normed(paths.patched(earlier, layer))
+                streams = {
+                    n: paths.patched(earlier, layer)
+                    for n, changes in enumerate(group, start)
+                    if (earlier := {step: x for step, x in changes.items() if step < 2 * layer})
+                }
+                if places := list(streams):
+                    reaching[places, layer] = True
+                    normed = reader.attention.normed(torch.stack(list(streams.values())))
                     for kind in inputs:
-                        measured[layer, kind][1 + n, rows] = to_numpy(reader.measure(kind, normed))
+                        left = to_numpy(reader.measure(kind, normed))
+                        measured[layer, kind][1:][places, rows] = left
     shares: Shares = defaultdict(dict)
     for (layer, kind), values in measured.items():
-        for number, (whole, *left) in zip(layers[layer], np.moveaxis(values, 2, 0), strict=True):
-            shares[Head(layer, number)][kind] = {
-                sources[n].name: _share_lost(whole, left[n])
-                for n in np.flatnonzero(reaching[:, layer]).tolist()
-            }
+        places = np.flatnonzero(reaching[:, layer]).tolist()
+        for number, found in zip(layers[layer], np.moveaxis(values, 2, 0), strict=True):
+            lost = _shares_lost(found[0], found[1:][places])
+            names = (sources[n].name for n in places)
+            shares[Head(layer, number)][kind] = dict(zip(names, lost, strict=True))
     return dict(shares)
 
 
-def _share_lost(whole: np.ndarray, left: np.ndarray) -> Estimate:
+def _shares_lost(whole: np.ndarray, left: np.ndarray) -> list[Estimate]:
     idle = abs(whole.mean()) < 1e-12  # nothing to take a share of
-    return estimate(0 * whole) if idle else ratio(whole - left, whole)
+    return ratios(0 * left, np.ones_like(whole)) if idle else ratios(whole - left, whole)
 
 
 def edge_of(source: str, target: Head, kind: Input, share: Estimate) -> Edge:

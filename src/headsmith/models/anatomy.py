@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from headsmith.errors import HeadsmithError
+from headsmith.models.products import as_float32, stored
 
 _OUTPUT_PROJECTIONS = ("o_proj", "dense", "c_proj", "out_proj", "wo")
 
@@ -53,10 +54,11 @@ def first_of(module: nn.Module, names: tuple[str, ...]) -> nn.Module | None:
 
 
 def affine(module: Any, device: torch.device) -> tuple[Tensor, Tensor]:
-    """A projection in float32 as (W, b), applied as x @ W + b."""
-    weight = module.weight if isinstance(module, Conv1D) else module.weight.T
+    """A projection in float32 as (W, b), with no copy made, applied as x @ W + b."""
+    weight = stored(module.weight).to(device)
+    weight = weight if isinstance(module, Conv1D) else weight.T
     bias = weight.new_zeros(weight.shape[1]) if module.bias is None else module.bias
-    return weight.to(device, torch.float32), bias.to(device, torch.float32)
+    return as_float32(weight), bias.to(device, torch.float32)
 
 
 def main_tensor(output: Any) -> Tensor:

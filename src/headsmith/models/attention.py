@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from headsmith.models.anatomy import affine, first_of
 from headsmith.models.model import Model
 from headsmith.models.norms import Norm, measure_norm
+from headsmith.models.products import linear
 from headsmith.models.running import Recording
 from headsmith.results.circuit import Input
 
@@ -57,7 +57,7 @@ class Attention:
         stored = {kind: affine(self._source(kind), device) for kind in INPUTS}
         self.W = {kind: self._part(kind, W) for kind, (W, _) in stored.items()}  # width × head × d
         self.b = {kind: self._part(kind, b) for kind, (_, b) in stored.items()}
-        self._columns: dict[tuple[Input, str], tuple[Tensor, Tensor]] = {}  # of some heads only
+        self._latest: dict[Input, tuple[list[int], Tensor, Tensor]] = {}  # a few heads' columns
         self.group = model.heads // self.W["key"].shape[1]  # heads that share a key and a value
         before = getattr(model.config, "do_layer_norm_before", True)
         norm = first_of(block.module, self.family.input_norm) if before else None
@@ -134,21 +134,23 @@ class Attention:
         return self.norm.standardise(stream) if self.norm else stream
 
     def _linear(self, kind: Input, normed: Tensor, owners: list[int] | slice) -> Tensor:
-        if (key := (kind, str(owners))) not in self._columns:
-            self._columns[key] = self.W[kind][:, owners].flatten(1).T, self.b[kind][owners]
-        W, b = self._columns[key]
-        x = F.linear(normed, W, b.flatten()).unflatten(-1, b.shape).transpose(1, 2)
+        chosen, W, b = self._latest.get(kind, (None, None, None))
+        if W is None or b is None or chosen != owners:
+            W, b = self.W[kind].permute(1, 2, 0)[owners].flatten(0, 1), self.b[kind][owners]
+            if isinstance(owners, list) and 2 * len(owners) <= self.model.heads:
+                self._latest[kind] = owners, W, b
+        x = linear(normed, W, b.flatten()).unflatten(-1, b.shape).transpose(-3, -2)
         limit = getattr(self.model.config, "clip_qkv", None)
         return x if limit is None else x.clamp(-limit, limit)
 
     def _inverse_scale(self, kind: Input, normed: Tensor, own: Tensor) -> Tensor:
         if not self.family.norm_spans_heads:
             return self.head_norms[kind].inverse_scale(own)
-        every = self._linear(kind, normed, ALL).transpose(1, 2).flatten(2)
-        return self.head_norms[kind].inverse_scale(every)[:, None]
+        every = self._linear(kind, normed, ALL).transpose(-3, -2).flatten(-2)
+        return self.head_norms[kind].inverse_scale(every).unsqueeze(-3)
 
     def project(self, kind: Input, normed: Tensor, numbers: list[int]) -> Tensor:
-        """sequence × position × width → sequence × head × position × d_head, before rotation."""
+        """… × position × width → … × head × position × d_head, before rotation."""
         owners = [self.owner(kind, number) for number in numbers]
         x = self._linear(kind, normed, owners)
         if norm := self.head_norms.get(kind):

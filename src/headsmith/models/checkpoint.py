@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase
+from transformers.modeling_utils import load_state_dict
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from headsmith.errors import HeadsmithError, MachineFault, first_line
@@ -18,6 +19,7 @@ from headsmith.models import devices, hub
 from headsmith.models.anatomy import unsupported
 
 _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+_OLD_BUFFER = re.compile(r"(inv_freq|masked_bias|(attn|attention)\.bias)$")
 _OF_A_RUN = re.compile(r"checkpoint|ckpt|step|epoch|^(final|best|last|latest)", re.IGNORECASE)
 
 
@@ -32,10 +34,8 @@ class Architecture:
     def describes(self, folder: Path) -> bool:
         return (path := folder / "config.json").is_file() and path.read_bytes() == self.stored
 
-    def placement(
-        self, name: str, dtype: torch.dtype | None, device: torch.device
-    ) -> dict[str, Any]:
-        return devices.placement(name, self.parameters * (dtype or torch.bfloat16).itemsize, device)
+    def placement(self, name: str, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
+        return devices.placement(name, self.parameters * dtype.itemsize, device)
 
 
 def read_architecture(folder: Path, name: str) -> Architecture:
@@ -114,12 +114,14 @@ def read_network(
         )
     if lost := [path.name for path in files if not path.is_file()]:
         raise HeadsmithError(f"{name} lacks the weights file {lost[0]}. Copy or download it again.")
-    spread = architecture.placement(name, dtype, device)
+    spread = {}
     try:
+        dtype = dtype or _stored_type(files)
+        spread = architecture.placement(name, dtype, device)
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder,
             config=copy.deepcopy(architecture.config),
-            dtype=dtype or "auto",
+            dtype=dtype,
             attn_implementation="eager",
             weights_only=True,
             output_loading_info=True,
@@ -127,6 +129,8 @@ def read_network(
             **spread,
             **_LOCAL,
         )
+    except HeadsmithError:
+        raise
     except ImportError as error:
         extra = " Install headsmith[accelerate] to spread it over several GPUs." if spread else ""
         raise MachineFault(f"{name} needs a library: {first_line(error)}{extra}") from error
@@ -147,7 +151,18 @@ def read_network(
             f"{name} does not fit on these GPUs, and part of it would be left on disk. Free some "
             "of their memory, or use --device cpu."
         )
-    return network if spread else network.to(device)
+    return network if spread else network.to(device)  # from the mapped file, with no copy here
+
+
+def _stored_type(files: list[Path]) -> torch.dtype:
+    """The type that loses nothing. transformers' "auto" believes config.json, which can err."""
+    types = {
+        tensor.dtype
+        for file in files
+        for key, tensor in load_state_dict(str(file), map_location="meta").items()
+        if tensor.is_floating_point() and not _OLD_BUFFER.search(key)
+    }
+    return types.pop() if types in ({torch.float16}, {torch.bfloat16}) else torch.float32
 
 
 def _require_whole(name: str, report: dict[str, Any]) -> None:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from headsmith.models.attention import Attention
+from headsmith.models.products import as_float32, stored
 from headsmith.results.circuit import Input
 
 
@@ -17,9 +19,9 @@ def rewrite(attention: Attention, kind: Input, number: int, W: Tensor, b: Tensor
     """The weights may share memory with the caller's, so they are replaced and never changed."""
     module: Any
     module, columns = attention.storage(kind, number)
-    weight = module.weight.detach().clone()
+    weight = stored(module.weight).detach().to(torch.float32, copy=True)
     (weight if isinstance(module, Conv1D) else weight.T)[:, columns] = W.to(weight)
-    module.weight = nn.Parameter(weight, requires_grad=False)
+    module.weight = nn.Parameter(as_float32(weight), requires_grad=False)
     if module.bias is not None:
         bias = module.bias.detach().clone()
         bias[columns] = b.to(bias)

@@ -193,7 +193,7 @@ def download(
         raise nothing
     folder = first.parent
     fetch("config.json")
-    if vet:
+    if vet and not has_weights(folder):
         vet(folder)
     if tokenizer:
         templates = (file for file in listed or () if file.startswith("additional_chat_templates/"))

@@ -13,7 +13,8 @@ from headsmith.models.adjusting import adjusted
 from headsmith.models.checkpoint import Architecture
 from headsmith.models.checks import check_hooks
 from headsmith.models.model import Model
-from headsmith.models.precision import require_same_answer, sample_in_float32
+from headsmith.models.precision import require_same_answer, sample
+from headsmith.models.products import stored
 from headsmith.models.vocabulary import Vocabulary
 from headsmith.progress import announce
 
@@ -38,7 +39,8 @@ def open_model(
         name, target = os.fspath(source), devices.choose_device(device)
 
         def vet(folder: Path) -> None:
-            checkpoint.read_architecture(folder, name).placement(name, precision, target)
+            """The weights are not here yet, so they are taken to be as small as they can be."""
+            checkpoint.read_architecture(folder, name).placement(name, torch.bfloat16, target)
 
         folder, commit = hub.resolve(name, revision, vet)
         announce(f"Loading {name}")
@@ -47,8 +49,7 @@ def open_model(
 
         def network(wanted: torch.dtype | None) -> Any:
             assert folder is not None
-            place = target if wanted else torch.device("cpu")
-            return checkpoint.read_network(folder, name, architecture, wanted, place)
+            return checkpoint.read_network(folder, name, architecture, wanted, target)
     else:
         twin.require_transformers_model(source, revision)
         name = source.name_or_path or type(source).__name__
@@ -60,11 +61,12 @@ def open_model(
         def network(wanted: torch.dtype | None) -> Any:
             return twin.twin_of(source, name, wanted, moved)
 
-    def opened(wanted: torch.dtype | None) -> Model:
-        return Model(adjusted(network(wanted)), tokenizer, name, revision, commit, folder)
+    def opened(wanted: torch.dtype) -> Model:
+        weights = network(None if wanted == torch.float32 else wanted)
+        return Model(adjusted(weights, wanted), tokenizer, name, revision, commit, folder)
 
     devices.reuse_freed_memory()
-    reference = None if precision == torch.float32 else sample_in_float32(opened(None))
+    reference = None if precision == torch.float32 else sample(opened(torch.float32))
     model = opened(precision)
     with model.at_work():
         if reference:
@@ -114,7 +116,7 @@ class Lineage:
     @classmethod
     def of(cls, model: Model, folder: Path) -> "Lineage":
         architecture = checkpoint.read_architecture(folder, model.name)
-        size = sum(weight.nbytes for weight in model.network.parameters())
+        size = sum(stored(weight).nbytes for weight in model.network.parameters())
         return cls(architecture, model.vocabulary, model.blocks_return_tuples, size)
 
     def open(self, folder: Path, device: str | None, dtype: str | None) -> Model:
@@ -123,7 +125,7 @@ class Lineage:
         if precision_of(dtype) != torch.float32 or not self.architecture.describes(folder):
             return open_model(folder, tokenizer, None, device, dtype)
         target = devices.choose_device(device)
-        network = checkpoint.read_network(folder, name, self.architecture, torch.float32, target)
-        model = Model(adjusted(network), tokenizer, name)
+        network = checkpoint.read_network(folder, name, self.architecture, None, target)
+        model = Model(adjusted(network, torch.float32), tokenizer, name)
         model.vocabulary, model.blocks_return_tuples = self.vocabulary, self.blocks_return_tuples
         return model

@@ -15,14 +15,16 @@ from headsmith.models import chunked, devices
 from headsmith.models.anatomy import first_of, locate_blocks
 from headsmith.models.families import FAMILIES
 from headsmith.models.isolation import plain_torch
+from headsmith.models.products import stored
 from headsmith.models.running import Pass, Plan, Recording
 from headsmith.models.unembedding import Unembedding
 from headsmith.models.vocabulary import Vocabulary
 from headsmith.results.base import ModelRecord
 
 # Enough to reach the processor's matrix rate at this width. A narrower model needs more.
-_CPU_BATCH_TOKENS, _AT_WIDTH = 512, 512
+_CPU_BATCH_TOKENS, _AT_WIDTH = 520, 512
 _GPU_BATCH_TOKENS = 16384
+_HASHED_AT_ONCE = 1 << 19
 
 
 class Model:
@@ -105,9 +107,11 @@ class Model:
         with Pass(self, plan) as forward:
             return forward.run(self.tensor(tokens))
 
-    def record(self, tokens: np.ndarray, stop: int | None = None) -> Recording:
+    def record(
+        self, tokens: np.ndarray, stop: int | None = None, streams_only: bool = False
+    ) -> Recording:
         recording = Recording()
-        self.run(tokens, Plan(record=recording, stop=stop))
+        self.run(tokens, Plan(record=recording, streams_only=streams_only, stop=stop))
         return recording
 
     def final_state(self, tokens: np.ndarray, scored: slice, plan: Plan) -> Tensor:
@@ -125,7 +129,8 @@ class Model:
     def description(self) -> ModelRecord:
         digest = xxhash.xxh3_128()
         for _, parameter in sorted(self.network.named_parameters(), key=lambda item: item[0]):
-            digest.update(parameter.detach().to("cpu", torch.float32).contiguous().numpy().data)
+            for piece in stored(parameter).detach().flatten().split(_HASHED_AT_ONCE):
+                digest.update(piece.cpu().float().numpy().data)
         return ModelRecord(
             id=self.name,
             revision=self.revision,

@@ -20,6 +20,8 @@ class Norm:
         return x * self.inverse_scale(x)
 
     def __call__(self, x: Tensor) -> Tensor:
+        if self.centred and self.gain.ndim == 1:
+            return F.layer_norm(x, x.shape[-1:], self.gain, self.bias, self.eps)
         return torch.addcmul(self.bias, self.standardise(x), self.gain)
 
     def centre(self, x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from headsmith.models.anatomy import affine, first_of
 from headsmith.models.attention import Attention
 from headsmith.models.model import Model
 from headsmith.models.norms import Norm, measure_norm
+from headsmith.models.products import product
 from headsmith.models.running import Recording
 
 _FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm")
@@ -42,8 +43,8 @@ class Paths:
 
     def attention(self, layer: int) -> Attention:
         if layer not in self._layers:
-            if self.model.dtype != torch.float32:
-                self._layers.clear()  # each holds a float32 copy of its weights
+            if next(self.model.blocks[layer].output.parameters()).device != self.model.device:
+                self._layers.clear()  # each holds a copy of weights that lie on another card
             self._layers[layer] = Attention(self.model, layer, self.recording)
         return self._layers[layer]
 
@@ -81,7 +82,7 @@ class Paths:
     def heads_change(self, layer: int, numbers: list[int], z: Tensor) -> Tensor:
         """How a layer's addition changes if these heads output `z` (head × d_head) instead."""
         difference = (z - self.recording.z[layer][:, :, numbers]).flatten(2)
-        change = difference @ self.attention(layer).W_O[numbers].flatten(0, 1)
+        change = product(difference, self.attention(layer).W_O[numbers].flatten(0, 1))
         step = 2 * layer + ATTENTION
         if not self._output_norms:
             return self._finish(step, change)

@@ -1,11 +1,10 @@
 """Whether a lower precision gives the answer that float32 gives."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from headsmith.errors import MachineFault
 from headsmith.models.model import Model
@@ -22,7 +21,7 @@ class Sample:
     loss: float
 
 
-def _measure(model: Model) -> Sample:
+def sample(model: Model) -> Sample:
     pool = model.vocabulary.pool(_RUN)
     run = min(_RUN, len(pool), ((model.context or 1024) - 1) // 2)
     random = np.random.default_rng(0)
@@ -34,39 +33,21 @@ def _measure(model: Model) -> Sample:
         repeated = [pattern.diagonal(-back, 2, 3)[..., -run:] for back in (1, run, run - 1)]
         scores.append(torch.stack([part.float().mean((0, 2)) for part in repeated], -1).cpu())
 
-    loss, _ = model.judge(tokens, slice(run + 1, 2 * run), Plan(watch=watch))
+    with model.at_work():
+        loss, _ = model.judge(tokens, slice(run + 1, 2 * run), Plan(watch=watch))
     return Sample(torch.stack(scores), float(loss.mean()))
 
 
-def sample_in_float32(model: Model) -> Sample:
-    """Widen one module's weights at a time: all of them in float32 may not fit in memory."""
-
-    def widen(module: nn.Module, _: Any) -> None:
-        for weight in module.parameters(recurse=False):
-            stored[weight], weight.data = weight.data, weight.data.float()
-
-    def narrow(module: nn.Module, *_: Any) -> None:
-        for weight in module.parameters(recurse=False):
-            weight.data = stored.pop(weight)
-
-    stored: dict[Tensor, Tensor] = {}
-    for module in model.network.modules():
-        module.register_forward_pre_hook(widen)
-        module.register_forward_hook(narrow)
-    with model.at_work():
-        return _measure(model)
-
-
 def require_same_answer(model: Model, reference: Sample) -> None:
-    sample = _measure(model)
-    drift = (sample.scores - reference.scores).abs().nan_to_num(1.0).amax(-1)
+    low = sample(model)
+    drift = (low.scores - reference.scores).abs().nan_to_num(1.0).amax(-1)
     layer, head = divmod(int(drift.argmax()), model.heads)
-    if not sample.scores.isfinite().all() or not np.isfinite(sample.loss):
+    if not low.scores.isfinite().all() or not np.isfinite(low.loss):
         change = "some numbers overflow to NaN"
     elif drift.max() > _SCORE_TOLERANCE:
         change = f"head {layer}.{head}'s scores move by {drift.max():.2f}"
-    elif abs(sample.loss - reference.loss) > _LOSS_TOLERANCE:
-        change = f"the loss moves from {reference.loss:.2f} to {sample.loss:.2f}"
+    elif abs(low.loss - reference.loss) > _LOSS_TOLERANCE:
+        change = f"the loss moves from {reference.loss:.2f} to {low.loss:.2f}"
     else:
         return
     dtype = str(model.dtype).removeprefix("torch.")

@@ -47,6 +47,7 @@ class Plan:
     watch: Watcher | None = None
     record: Recording | None = None
     resume: tuple[Recording, int] | None = None  # a run that is the same up to this layer's z
+    streams_only: bool = False  # of the recording
     stop: int | None = None  # the first layer that is not needed
     needed: slice | None = None  # the only positions at which the output is read
 
@@ -126,7 +127,7 @@ class Pass(ExitStack):
     def _hook(self, layer: int, block: Block) -> None:
         plan, hold = self.plan, self.enter_context
         hold(block.module.register_forward_pre_hook(partial(self._enter, layer), with_kwargs=True))
-        if plan.record or layer in plan.edits:
+        if (plan.record and not plan.streams_only) or layer in plan.edits:
             hold(block.output.register_forward_pre_hook(partial(self._z, layer)))
         if plan.watch:
             self._set(block.attention, "headsmith_watch", partial(plan.watch, layer))
@@ -168,4 +169,5 @@ class Pass(ExitStack):
         self.enter_context(block.module.register_forward_hook(leave))
         if self.model.family:
             self.enter_context(block.attention.register_forward_pre_hook(call, with_kwargs=True))
+        if self.model.family and not self.plan.streams_only:
             self.enter_context(self.model.mlp(layer).register_forward_hook(mlp))

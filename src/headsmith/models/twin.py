@@ -16,6 +16,7 @@ from transformers.modeling_utils import load_state_dict
 from headsmith.errors import HeadsmithError
 from headsmith.models import checkpoint, devices, hub
 from headsmith.models.anatomy import unsupported
+from headsmith.models.products import stored
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -64,12 +65,12 @@ def _holds_weights(folder: Path, source: Any) -> bool:
         """transformers renames weights as it loads them, but not their layers' numbers."""
         return *re.findall(r"\.(\d+)\.", name), weight.shape
 
-    stored = defaultdict(list)
+    saved = defaultdict(list)
     for file in hub.weight_files(folder):
         for name, weight in load_state_dict(str(file)).items():  # mapped, and not yet read
-            stored[key(name, weight)].append(weight)
+            saved[key(name, weight)].append(weight)
     return all(
-        any(torch.equal(weight.cpu(), other) for other in stored[key(name, weight)])
+        any(torch.equal(weight.cpu(), other) for other in saved[key(name, weight)])
         for name, weight in source.named_parameters()
     )
 
@@ -94,9 +95,8 @@ def own_tokenizer(name: str, commit: str | None) -> Any:
 
 def twin_of(source: Any, name: str, dtype: torch.dtype | None, device: torch.device | None) -> Any:
     """A copy to work on, which shares each weight's memory unless that has to be converted."""
-    weights = list(source.parameters())
     needed: Counter[torch.device] = Counter()
-    for weight in weights:
+    for weight in map(stored, source.parameters()):
         if weight.dtype != (dtype or weight.dtype) or (
             device and device.type != weight.device.type
         ):
@@ -104,15 +104,10 @@ def twin_of(source: Any, name: str, dtype: torch.dtype | None, device: torch.dev
     for place, size in needed.items():
         devices.require_room(name, size, [place])
     shared = {
-        id(weight): nn.Parameter(weight.detach().to(device, dtype), requires_grad=False)
-        for weight in weights
+        id(weight): nn.Parameter(stored(weight).detach().to(device, dtype), requires_grad=False)
+        for weight in source.parameters()
     }
     twin = copy.deepcopy(source, shared)
-    for path, part in list(twin.named_modules()):
-        buffers = list(part.buffers(recurse=False))
-        rounded = any(buffer.dtype in (torch.float16, torch.bfloat16) for buffer in buffers)
-        if rounded and "Rotary" in type(part).__name__:  # model.half() rounds the frequencies too
-            twin.set_submodule(path, type(part)(part.config).to(buffers[0].device))
     if device:
         _move_buffers(twin, device)
     return twin

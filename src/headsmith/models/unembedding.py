@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from headsmith.models.products import as_float32, linear, stored
+
 # Of the vocabulary at a time. The logits stay in the cache, where a power of two would collide.
 _COLUMNS = 2000
 
@@ -23,16 +25,24 @@ class Unembedding:
     def of(cls, head: Any, config: Any) -> "Unembedding":
         scale = (getattr(config, "logit_scale", 1) or 1) / getattr(config, "logits_scaling", 1)
         cap = getattr(config, "final_logit_softcapping", None)
-        return cls(head.weight, getattr(head, "bias", None), scale, cap)
+        return cls(as_float32(head.weight), getattr(head, "bias", None), scale, cap)
 
     @cached_property
     def mean_row(self) -> Tensor:
         """Adding the same to every logit changes nothing, so this part of a row does no work."""
-        return self.weight.mean(0, dtype=torch.float32)
+        parts = (rows.float().sum(0) for rows in self.blocks)
+        return torch.stack(list(parts)).sum(0) / len(self.weight)
 
-    def logits(self, hidden: Tensor, columns: slice = slice(None)) -> Tensor:
-        bias = None if self.bias is None else self.bias[columns].float()
-        logits = F.linear(hidden.to(self.weight.device).float(), self.weight[columns].float(), bias)
+    @cached_property
+    def blocks(self) -> tuple[Tensor, ...]:
+        return stored(self.weight).split(_COLUMNS)
+
+    def logits(self, hidden: Tensor, block: int | None = None) -> Tensor:
+        """Of one block of the vocabulary, or of all of it."""
+        weight = self.weight if block is None else self.blocks[block]
+        start = (block or 0) * _COLUMNS
+        bias = None if self.bias is None else self.bias[start : start + len(weight)].float()
+        logits = linear(hidden.to(weight.device).float(), weight, bias)
         if self.scale != 1:
             logits = logits * self.scale
         return logits if self.cap is None else self.cap * torch.tanh(logits / self.cap)
@@ -42,8 +52,8 @@ class Unembedding:
         flat, wanted = hidden.flatten(0, -2), targets.flatten().to(self.weight.device)
         right = torch.zeros(len(flat), device=wanted.device)
         best = total = torch.full_like(right, -torch.inf)  # over the other tokens so far
-        for start in range(0, len(self.weight), _COLUMNS):
-            logits = self.logits(flat, slice(start, start + _COLUMNS))
+        for block, start in enumerate(range(0, len(self.weight), _COLUMNS)):
+            logits = self.logits(flat, block)
             rows = torch.nonzero((wanted >= start) & (wanted < start + _COLUMNS))[:, 0]
             cells = (rows, wanted[rows] - start)
             right[rows] = logits[cells]

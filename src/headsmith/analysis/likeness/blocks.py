@@ -16,6 +16,7 @@ from headsmith.handmade import circuit
 from headsmith.heads import Head
 from headsmith.models.attention import INPUTS
 from headsmith.models.paths import Paths
+from headsmith.models.products import product
 from headsmith.results.likeness import Block, Blocks, Overlap, Shares
 
 _MAJORITY = 0.5
@@ -58,18 +59,22 @@ def _subspaces(
     for name, classes in contexts.classes(seen).items():
         training = training - fit.parts[name][classes] * (classes >= 0)[:, None]
     # The factors are independent, so their chance correlations in this sample are left out.
-    total = torch.stack([x.T @ x / len(x) for x in (training, *fit.parts.values())]).sum(0).cpu()
+    total = (
+        torch.stack([product(x.T, x) / len(x) for x in (training, *fit.parts.values())])
+        .sum(0)
+        .cpu()
+    )
     held_out = held_out.cpu()
     for name in factors:
         part, classes = fit.parts[name].cpu(), contexts.classes(unseen)[name].cpu()
         samples, classes = held_out[classes >= 0], classes[classes >= 0]
         lead, directions = torch.linalg.eigh(
-            (part.T @ part / len(part) - _MAJORITY * total).double()
+            (product(part.T, part) / len(part) - _MAJORITY * total).double()
         )
         basis = directions[:, lead > _SILENT * total.diagonal().mean()].float()
         # Chance alone gives a few directions a majority where they were fitted, but not here.
-        error = ((samples - part[classes]) @ basis).square().mean(0)
-        basis = basis[:, error <= (1 - _MAJORITY) * (samples @ basis).square().mean(0)]
+        error = product(samples - part[classes], basis).square().mean(0)
+        basis = basis[:, error <= (1 - _MAJORITY) * product(samples, basis).square().mean(0)]
         yield (
             name,
             (_readability(part @ basis, samples @ basis, classes, basis.T @ total @ basis), basis),

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from headsmith.heads import Head
+from headsmith.heads import Head, by_layer
 from headsmith.models.attention import INPUTS
 from headsmith.models.paths import Paths
+from headsmith.models.products import linear, product
 from headsmith.results.likeness import Composition
 
 _ROWS = 4096  # of the vocabulary at a time
@@ -39,14 +40,16 @@ def eigenvalue_positivity(paths: Paths, heads: list[Head]) -> dict[str, float]:
     """Σλ / Σ|λ| of W_E W_V W_O W_U, whose non-zero eigenvalues are those of a d_head square."""
     model = paths.model
     embedding, unembedding = model.network.get_input_embeddings(), model.unembedding
-    round_trip = torch.zeros(model.width, model.width)
+    round_trip = torch.zeros(model.width, unembedding.weight.shape[1])
     for ids in torch.arange(model.vocabulary.size).split(_ROWS):
-        rows = unembedding.weight[ids.to(unembedding.weight.device)].float() - unembedding.mean_row
-        round_trip += paths.fold_unembedding(rows.to(model.device)).T @ paths.embed(
-            embedding(ids).float()
+        rows = unembedding.weight[ids.to(unembedding.weight.device)].sub_(unembedding.mean_row)
+        round_trip += product(paths.embed(embedding(ids).float()).T, rows.to(model.device))
+    round_trip, squares = paths.fold_unembedding(round_trip), []
+    for layer, numbers in by_layer(heads).items():
+        reads, writes = map(
+            torch.stack, zip(*(_ov(paths, Head(layer, n)) for n in numbers), strict=True)
         )
-    ovs = (_ov(paths, head) for head in heads)
-    squares = torch.stack([writes.T @ round_trip @ reads for reads, writes in ovs])
-    values = torch.linalg.eigvals(squares.cpu())
+        squares.append(linear(writes.mT, round_trip) @ reads)
+    values = torch.linalg.eigvals(torch.cat(squares).cpu())
     positivity = (values.sum(1).real / values.abs().sum(1)).nan_to_num(0.0)
-    return dict(zip(map(str, heads), positivity.tolist(), strict=True))
+    return dict(zip(map(str, sorted(heads)), positivity.tolist(), strict=True))

@@ -40,7 +40,7 @@ class Contexts:
         sums = torch.zeros(min(stop + 1, model.layers), len(self.ids), model.width)
         streams: dict[int, list[Tensor]] = {layer: [] for layer in whole}
         for rows in tracked(model.batches(tokens), "Reading the weights on random contexts"):
-            self._recording = model.record(tokens[rows], stop)
+            self._recording = model.record(tokens[rows], stop, streams_only=True)
             index = model.tensor(self.order[rows]).flatten()
             for layer, total in enumerate(sums):
                 standard = paths.attention(layer).standardised(self._recording.stream[layer])
@@ -87,10 +87,9 @@ class Contexts:
             moments.index_add_(0, column, flat - mean)
             for other in columns:
                 gram.index_put_((column, other), torch.ones(len(flat)), accumulate=True)
-        gram = gram[:total, :total] + _RIDGE * torch.eye(total)
-        solved = (
-            torch.linalg.solve(gram.cpu().double(), moments[:total].cpu().double()).float().to(mean)
-        )
+        gram = (gram[:total, :total] + _RIDGE * torch.eye(total)).cpu().double()
+        root = torch.linalg.cholesky(gram)
+        solved = torch.cholesky_solve(moments[:total].cpu().double(), root).float().to(mean)
         parts = dict(zip(FACTORS, solved.split(sizes), strict=True))
         offset = sum(part.mean(0) for part in parts.values())
         return Fit(mean + offset, {name: part - part.mean(0) for name, part in parts.items()})

@@ -5,6 +5,7 @@ vocabulary. Inputs have their mean over tokens taken off, which also removes eve
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from headsmith.analysis.lab import Lab
 from headsmith.analysis.likeness.contexts import Contexts
 from headsmith.heads import Head
 from headsmith.models.paths import Paths, Scales
+from headsmith.models.products import linear, product
 from headsmith.results.circuit import Input
 from headsmith.results.likeness import Diagonal
 
@@ -24,7 +26,7 @@ class Pair(NamedTuple):
 
 
 def summed(pairs: Sequence[Pair]) -> Pair:
-    return Pair(*(torch.stack(parts).sum(0) for parts in zip(*pairs, strict=True)))
+    return Pair(*(reduce(torch.add, parts) for parts in zip(*pairs, strict=True)))
 
 
 def diagonal(matrix: Tensor) -> Diagonal:
@@ -65,6 +67,7 @@ class Identities:
         self._where_scored = {norm: scale[scored].mean() for norm, scale in scales.items()}
         # The start token's stream is often enormous.
         self._typical = {norm: scale[1:].mean() for norm, scale in scales.items()}
+        self._inputs: dict[int, Tensor] = {}
         ids = model.tensor(contexts.ids)
         self._embedded = paths.embed(model.network.get_input_embeddings()(ids).float())
         rows = model.unembedding.weight[contexts.ids].to(model.device, torch.float32)
@@ -81,16 +84,16 @@ class Identities:
 
     def _read(self, kind: Input, head: Head) -> Tensor:
         """(effective, raw) × token × d_head"""
-        attention = self.paths.attention(head.layer)
-        inputs = torch.stack(
-            [self.contexts.token_means[head.layer], attention.standardised(self._embedded)]
-        )
-        return (inputs - inputs.mean(1, keepdim=True)) @ self._reader(kind, head)
+        if head.layer not in self._inputs:
+            raw = self.paths.attention(head.layer).standardised(self._embedded)
+            inputs = torch.stack([self.contexts.token_means[head.layer], raw])
+            self._inputs[head.layer] = inputs - inputs.mean(1, keepdim=True)
+        return product(self._inputs[head.layer], self._reader(kind, head))
 
     def _through_ov(self, head: Head, directions: Tensor) -> Tensor:
         """What each direction reads of the head's output, for each token that it attends to."""
         W_O = self.paths.attention(head.layer).W_O[head.number]
-        return self._read("value", head) @ (W_O @ directions.T)
+        return linear(self._read("value", head), linear(directions, W_O))
 
     def match(self, source: Head, target: Head, distance: int | None = None) -> Pair:
         """Rows are the current token, and columns the token before the key's position."""

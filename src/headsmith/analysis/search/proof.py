@@ -102,6 +102,12 @@ def _sufficiency(
     def enough(removed: Sequence[Head]) -> bool:
         return (_kept(removing(removed)) or 0) >= rules.MOST
 
+    def seems_enough(removed: Sequence[Head]) -> bool:
+        """Far from the line, a few sequences settle it."""
+        (first,) = trial.effects([without(removed)], "Keeping only the members", rules.GLANCE)
+        distance = (_kept(first) or 0) - rules.MOST
+        return distance > 0 if abs(distance) > rules.FAR else enough(removed)
+
     def promise(head: Head) -> float:
         """Early heads prepare the stream for all the rest, so a guess of either sign counts."""
         return abs(guess(head)) if head.layer < first else guess(head)
@@ -110,8 +116,10 @@ def _sufficiency(
     ranked, count = list(outsiders), 0
     if trial.copies and not enough(ranked):
         ranked.sort(key=promise, reverse=True)
-        # Bisection ends on a count that was tried and worked; with every head back, all is kept.
-        count = bisect_left(range(len(ranked)), True, lo=1, key=lambda n: enough(ranked[n:]))
+        # The count must then work on every sequence; with every head back, all is kept.
+        count = bisect_left(range(len(ranked)), True, lo=1, key=lambda n: seems_enough(ranked[n:]))
+        while not enough(ranked[count:]):
+            count += 1
     roles = frozenset((head, role) for role, heads in groups.items() for head in heads)
     return Sufficiency(
         members_only=removing(outsiders),

@@ -28,6 +28,8 @@ SUPPORTS = 0.03
 # Proof
 CONTROLS = 10
 PRECISION = 0.1  # the half-width that a group's or control's damage must reach
+GLANCE = 3  # sequences, for the first look at a count of heads put back
+FAR = 0.04  # from 90%, for that look to settle which way the bisection goes
 MOST_SEQUENCES = 256
 MOST = 0.9  # "90%", in sufficiency and smear
 

@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from headsmith.analysis.choosing import Chosen
 from headsmith.errors import HeadsmithError
@@ -16,6 +17,7 @@ from headsmith.making.grafting.material import gather
 from headsmith.making.grafting.shift import graft_shift
 from headsmith.making.grafting.surgeon import Surgeon
 from headsmith.models.assembling import save_checkpoint
+from headsmith.models.twin import twin_of
 from headsmith.probes.documents import TextSource
 from headsmith.probes.repeats import Recipe
 from headsmith.progress import announce, tracked
@@ -68,7 +70,11 @@ def graft(
             )
     judged = tracked((source, wiped.model, surgeon.model), "Judging on other words and prose")
     standings = [material.report.sit(model) for model in judged]
-    save_checkpoint(surgeon.model.network, source.vocabulary.tokenizer, out)
+    save_checkpoint(
+        twin_of(surgeon.model.network, source.name, torch.float32, torch.device("cpu")),
+        source.vocabulary.tokenizer,
+        out,
+    )
     return Graft(
         versions=versions_of(),
         model=source.description,

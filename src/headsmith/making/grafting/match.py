@@ -11,8 +11,8 @@ from headsmith.heads import Head
 from headsmith.making.grafting.material import Material
 from headsmith.making.grafting.solving import (
     Affine,
+    Background,
     constant_direction,
-    covariance,
     identity_with,
     shared_code,
     solve,
@@ -58,6 +58,14 @@ class Matcher:
         # Its own text makes the read-outs hold on prose, and loose words on anything else.
         tokens = np.r_[loose, np.where(np.isin(written, material.kept_out), loose[::-1], written)]
         first = self._read(tokens, np.arange(len(tokens)))
+        usual, ones = {}, {}
+        for layer, (here, after, start) in first.items():
+            # Whitening blows up what it has not seen, such as the last key's learned position.
+            rows = torch.cat([here, after]) if model.learns_positions else here
+            usual[layer] = Background(rows)
+            ones[layer] = constant_direction(
+                torch.cat([rows, start.expand(len(rows) // 100 + 1, -1)])
+            )
         self.forms: dict[tuple[int, Head], _Form] = {}
         for prefix in PREFIXES:
             # Text shuffled token by token is no longer text, so that prefix pairs loose words only.
@@ -69,14 +77,14 @@ class Matcher:
                     torch.cat([here[:count], there]),
                     torch.cat([after_there, after[:count]]),
                 )
-                # Whitening blows up what it has not seen, such as the last key's learned position.
-                usual = torch.cat([here, after]) if model.learns_positions else here
                 by_key: dict[int, _Form] = {}
                 for head in (head for head in heads if head.layer == layer):
                     shared = surgeon.sharers(head)
                     owner = surgeon.layers[layer].owner("key", head.number) if shared else -1
                     if owner not in by_key:
-                        by_key[owner] = self._form(head, queries, keys, usual, start)
+                        by_key[owner] = self._form(
+                            head, queries, keys, usual[layer], start, ones[layer]
+                        )
                     self.forms[prefix, head] = by_key[owner]
 
     def _read(self, tokens: np.ndarray, order: np.ndarray) -> dict[int, tuple[Tensor, ...]]:
@@ -94,11 +102,16 @@ class Matcher:
         }
 
     def _form(
-        self, head: Head, queries: Tensor, keys: Tensor, usual: Tensor, start: Tensor
+        self,
+        head: Head,
+        queries: Tensor,
+        keys: Tensor,
+        usual: Background,
+        start: Tensor,
+        one: Tensor,
     ) -> _Form:
         surgeon = self.surgeon
         still = _still_dimensions(surgeon.layers[head.layer])
-        one = constant_direction(torch.cat([usual, start.expand(len(usual) // 100 + 1, -1)]))
         if surgeon.sharers(head):
             key = surgeon.own_key(head).then(still.T)
         else:
@@ -106,11 +119,11 @@ class Matcher:
             flag = _singling_out(start, usual)
             key = Affine(
                 torch.cat([code.W, flag[:, None]], 1),
-                torch.cat([code.b, -(usual.mean(0) @ flag)[None]]),
+                torch.cat([code.b, -(usual.mean @ flag)[None]]),
             )
             key = surgeon.realised(head, key, one)
-        codes = key(usual)
-        rest, apart = _singling_out(key(start), codes), key(start) - codes.mean(0)
+        codes = Background(key(usual.rows))
+        rest, apart = _singling_out(key(start), codes), key(start) - codes.mean
         query = identity_with(key, queries, keys, usual, _RIDGE).then(
             torch.eye(len(still)) - torch.outer(apart, rest)
         )
@@ -124,10 +137,10 @@ class Matcher:
         self.surgeon.write(head, self.surgeon.realised(head, query, form.one), form.key)
 
 
-def _singling_out(row: Tensor, usual: Tensor) -> Tensor:
+def _singling_out(row: Tensor, usual: Background) -> Tensor:
     """The direction in which `row` stands 1 above the usual rows, and they vary least."""
-    apart = row - usual.mean(0)
-    direction = solve(covariance(usual, usual), apart, _RIDGE)
+    apart = row - usual.mean
+    direction = solve(usual.covariance, apart, _RIDGE)
     return direction / (direction @ apart).clamp(min=1e-12)
 
 

@@ -9,7 +9,13 @@ from torch import Tensor
 from headsmith.errors import HeadsmithError
 from headsmith.handmade.rotary import turned_back
 from headsmith.heads import Head
-from headsmith.making.grafting.solving import Affine, constant_direction, identity_with, shared_code
+from headsmith.making.grafting.solving import (
+    Affine,
+    Background,
+    constant_direction,
+    identity_with,
+    shared_code,
+)
 from headsmith.making.grafting.surgeon import Surgeon
 from headsmith.models.attention import Attention
 from headsmith.models.model import to_numpy
@@ -91,7 +97,7 @@ def _from_phases(
 def _from_positions(attention: Attention, inputs: Tensor) -> Iterator[tuple[Affine, Affine]]:
     """An identity between "where I am, moved back one" and "where I am", in other contexts."""
     queries, keys = inputs[:, 1:].flatten(0, 1), inputs.roll(1, 0)[:, :-1].flatten(0, 1)
-    background = inputs.flatten(0, 1)
+    background = Background(inputs.flatten(0, 1))
     for size in (attention.d_head, attention.d_head // 2, attention.d_head // 4):
         key = shared_code(queries, keys, background, size, _RIDGE).then(
             torch.eye(size, attention.d_head)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from headsmith.models.products import product
+
 
 @dataclass(frozen=True)
 class Affine:
@@ -14,7 +16,7 @@ class Affine:
     b: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
-        return x @ self.W + self.b
+        return product(x, self.W) + self.b
 
     def then(self, matrix: Tensor) -> "Affine":
         return Affine(self.W @ matrix, self.b @ matrix)
@@ -36,7 +38,14 @@ def solve(second_moments: Tensor, right: Tensor, ridge: float) -> Tensor:
 
 
 def covariance(a: Tensor, b: Tensor) -> Tensor:
-    return (a - a.mean(0)).T @ (b - b.mean(0)) / len(a)
+    return product((a - a.mean(0)).T, b - b.mean(0)) / len(a)
+
+
+class Background:
+    """The rows that a read-out usually sees. Their covariance is costly, and is taken once."""
+
+    def __init__(self, rows: Tensor) -> None:
+        self.rows, self.mean, self.covariance = rows, rows.mean(0), covariance(rows, rows)
 
 
 def constant_direction(rows: Tensor) -> Tensor:
@@ -46,10 +55,10 @@ def constant_direction(rows: Tensor) -> Tensor:
 
 
 def shared_code(
-    queries: Tensor, keys: Tensor, background: Tensor, size: int, ridge: float
+    queries: Tensor, keys: Tensor, background: Background, size: int, ridge: float
 ) -> Affine:
     """The `size` white read-outs of `keys` that the paired `queries` predict best (CCA)."""
-    root = torch.linalg.cholesky(ridged(covariance(background, background), ridge))
+    root = torch.linalg.cholesky(ridged(background.covariance, ridge))
     whiten = torch.linalg.inv(root).T
     _, _, right = torch.linalg.svd(whiten.T @ covariance(queries, keys).cpu().double() @ whiten)
     W = (
@@ -57,15 +66,15 @@ def shared_code(
         .float()
         .to(keys)
     )
-    return Affine(W, -background.mean(0) @ W)
+    return Affine(W, -background.mean @ W)
 
 
 def identity_with(
-    key: Affine, queries: Tensor, keys: Tensor, background: Tensor, ridge: float
+    key: Affine, queries: Tensor, keys: Tensor, background: Background, ridge: float
 ) -> Affine:
     """The query that reads the same white code as `key`. Paired rows score 1, and others 0."""
-    codes, usual = key(keys), key(background)
-    predicted = solve(covariance(background, background), covariance(queries, codes), ridge)
+    codes, usual = key(keys), key(background.rows)
+    predicted = solve(background.covariance, covariance(queries, codes), ridge)
     W = solve(covariance(usual, usual), predicted.T, ridge).T
-    W = W / covariance(queries @ W, codes).trace().clamp(min=1e-6)
-    return Affine(W, -background.mean(0) @ W)
+    W = W / covariance(product(queries, W), codes).trace().clamp(min=1e-6)
+    return Affine(W, -background.mean @ W)

@@ -41,7 +41,7 @@ class Surgeon:
         """What each layer's attention reads: sequence × position × width."""
         parts: dict[int, list[Tensor]] = {layer: [] for layer in layers}
         for rows in tracked(self.model.batches(tokens), "Reading the stream"):
-            streams = self.model.record(tokens[rows], max(layers)).stream
+            streams = self.model.record(tokens[rows], max(layers), streams_only=True).stream
             for layer, part in parts.items():
                 part.append(self.layers[layer].normed(streams[layer]))
         return {layer: torch.cat(part) for layer, part in parts.items()}
