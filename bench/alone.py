@@ -1,36 +1,78 @@
 """headsmith on its own: against a plain forward pass, and as its input grows."""
 
+import json
+import sys
 import tempfile
 from importlib.resources import files
 from pathlib import Path
 
-from bench.harness import DEVICE, MODELS, command, cost, duration, header, row, short, worker
+from bench.harness import (
+    BEFORE,
+    DEVICE,
+    MODELS,
+    SPLIT,
+    against,
+    command,
+    cost,
+    duration,
+    header,
+    process,
+    row,
+    short,
+    split,
+    worker,
+)
 from bench.pages import pages
+from headsmith.probes.repeats import ROLES
 
 PROSE = (files("headsmith.making.grafting") / "report.txt").read_text("utf-8")
 
 
+def _figures(path):
+    """The circuit, and the figures that are published of it."""
+    found = json.loads(path.read_text("utf-8"))
+    circuit, likeness = found["circuit"], found["likeness"]
+    edges = {(edge["from"], edge["to"], edge["input"]): edge["effect"] for edge in circuit["edges"]}
+    figures = [found["copy_accuracy"], *(edges[key] for key in sorted(edges))]
+    figures += [head[role] for head in found["heads"].values() for role in ROLES]
+    figures += [g["effect"]["damage"]["value"] for g in found["proof"]["necessity"].values()]
+    figures += [score for part in ("shift", "match", "copy") for score in likeness[part].values()]
+    return [sorted(edges), *(circuit[key] for key in circuit if key.endswith("_heads"))], figures
+
+
 def _find(folder):
-    columns = (
-        "whole process",
-        "reference pass",
-        "in reference passes",
-        "above weights and imports",
-    )
-    header("headsmith find, with proof and likeness", "model", *columns)
+    columns = ("headsmith", BEFORE, "figures differ by", *SPLIT, "in reference passes")
+    header("find, as a whole process", "model", *columns, "GB above the weights: find", "scan")
     for name in MODELS:
-        unit, ran = (
-            worker("ours", "reference", name),
-            command("find", name, "--device", DEVICE, "--save", folder / f"{short(name)}.json"),
-        )
-        above = ran.peak - unit.answer["base"]
+        unit, options = worker("ours", "reference", name), (name, "--device", DEVICE)
+        paths = [folder / f"{short(name)}{end}.json" for end in ("", "-before")]
+        ours = process("-m", "bench.products", "find", *options, "--save", paths[0])
+        before = command("find", *options, "--save", paths[1], before=True)
+        (circuit, figures), (old_circuit, old_figures) = map(_figures, paths)
+        if circuit != old_circuit:
+            sys.exit(f"The heads or edges of {name} have changed.")
         row(
             short(name),
-            cost(ran),
-            f"{unit.seconds:.2f} s",
-            f"**{ran.wall / unit.seconds:.1f}**",
-            f"{above:.2f} GB",
+            cost(ours),
+            against(before, ours),
+            f"{max(abs(a - b) for a, b in zip(figures, old_figures, strict=True)):.0e}",
+            *split(ours, before, json.loads(ours.printed.splitlines()[-1])),
+            f"**{ours.wall / unit.seconds:.1f}**",
+            *(
+                f"{ran.peak - unit.answer['stored']:.2f}"
+                for ran in (ours, command("scan", *options))
+            ),
         )
+
+
+def large():
+    header("A Llama of 7 billion random weights", "command", "stored", "as a process", "GB above")
+    with tempfile.TemporaryDirectory() as folder:
+        process("-m", "bench.stand_in_7b", folder)
+        stored = sum(path.stat().st_size for path in Path(folder).glob("*.safetensors")) / 1e9
+        for name in ("scan", "find"):
+            ran = command(name, folder, "--device", DEVICE)
+            row(name, f"{stored:.1f} GB", cost(ran), f"{ran.peak - stored:.2f}")
 
 
 def find():
@@ -82,7 +124,7 @@ def _calls(folder):
     yield "3,000 steps, 301 checkpoints", "train", [], {"out": long_run, "steps": 3000, "every": 10}
     yield "21 checkpoints", "timeline", [run], {}
     yield "301 checkpoints", "timeline", [long_run], {}
-    for label, model in (("the built toy", toy), (short(MODELS[-1]), MODELS[-1])):
+    for label, model in (("the built toy", toy), (short(MODELS[3]), MODELS[3])):
         found = f"{folder}/{len(label)}.json"
         yield label, "scan", [model], {}
         yield label, "ablate", [model], {"each": True}

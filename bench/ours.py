@@ -1,16 +1,13 @@
 """headsmith's side of each job, and the plain forward pass that serves as the unit of time."""
 
 import time
-from collections import Counter
 from pathlib import Path
 from statistics import median
 
-import psutil
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 import headsmith
-from headsmith import progress
+from bench import products
 from headsmith.analysis import wiring
 from headsmith.analysis.search.search import Search
 from headsmith.api.loaded import opened
@@ -23,18 +20,6 @@ def timed(work):
     return time.perf_counter() - start, result
 
 
-class Stopwatch:
-    """A progress listener that adds up the time spent on each activity."""
-
-    def __init__(self):
-        self.seconds, self.activity, self.since = Counter(), "", time.perf_counter()
-
-    def __call__(self, activity, *_):
-        now = time.perf_counter()
-        self.seconds[self.activity] += now - self.since
-        self.activity, self.since = activity, now
-
-
 class Ours:
     def __init__(self, name, device, task):
         self.name, self.device, self.task = name, device, task
@@ -43,15 +28,20 @@ class Ours:
         return headsmith.load(self.name, device=self.device)
 
     def timed(self, work, turns=1):
-        """The median time; or, if the task asks, what its matrix products alone would take."""
-        if not self.task.get("arithmetic"):
+        """The median time. The task is given the work's matrix products."""
+        with products.counting() as shapes:
             runs = [timed(work) for _ in range(turns)]
-            return median(seconds for seconds, _ in runs), runs[0][1]
-        with FlopCounterMode(display=False) as counter:
-            result = work()
-        square = torch.randn(2048, 2048, device=self.device)
-        best = min(timed(lambda: (square @ square)[0, 0].item())[0] for _ in range(9))
-        return counter.get_total_flops() * best / (2 * 2048**3), result
+        self.task["products"] = products.listed(shapes, turns)
+        return median(seconds for seconds, _ in runs), runs[0][1]
+
+    def replay(self):
+        return 0, products.replay(self.task["products"], self.device)
+
+    def rates(self):
+        return 0, {
+            "rates": products.rates(self.device),
+            "name": torch.cpu.get_capabilities()["cpu_name"],
+        }
 
     def scan(self):
         model = self.load()
@@ -64,7 +54,7 @@ class Ours:
 
     def each(self):
         model = self.load()
-        seconds, ablation = timed(lambda: headsmith.ablate(model, each=True))
+        seconds, ablation = self.timed(lambda: headsmith.ablate(model, each=True))
         self.task["probes"] = ablation.probes.model_dump()
         return seconds, ablation.effects
 
@@ -78,13 +68,10 @@ class Ours:
                 search.survey()
                 return search
 
-            with progress.listening(stopwatch := Stopwatch()):
-                seconds, search = self.timed(work)
-                stopwatch("done")
+            seconds, search = self.timed(work)
             # The peer works on the search probes, so the edges to compare are taken there too.
             shares, _ = wiring.edges_into(search.lab, search.induction, {"key": 1}, "induction")
         self.task["probes"] = recipe.describe(search.lab.probes).model_dump()
-        self.task["confirming"] = sum(s for a, s in stopwatch.seconds.items() if "Confirming" in a)
         self.task["induction"] = list(map(str, search.induction))
         self.task["previous"] = list(map(str, search.previous))
         edges = {f"{s}>{head}": e.value for head in shares for s, e in shares[head]["key"].items()}
@@ -121,11 +108,12 @@ class Ours:
         return timed(lambda: function(*self.task["arguments"], **self.task["options"]))[0], {}
 
     def reference(self):
-        """The median of five plain passes over 8 × 129 tokens; and imports and weights, in GB."""
-        from transformers import AutoModelForCausalLM, GPT2LMHeadModel  # noqa: F401
+        """The median of five plain passes over 8 × 129 tokens; and the stored weights, in GB."""
+        from transformers import AutoModelForCausalLM
 
-        imports = psutil.Process().memory_info().rss
-        model = AutoModelForCausalLM.from_pretrained(self.name, dtype=torch.float32).to(self.device)
+        model = AutoModelForCausalLM.from_pretrained(self.name)
+        stored = sum(weight.nbytes for weight in model.parameters()) / 1e9
+        model.to(self.device, torch.float32)
         tokens = torch.randint(1000, 21000, (8, 129), device=self.device)
         times = [timed(lambda: model(tokens).logits[0, 0, 0].item())[0] for _ in range(6)]
-        return sorted(times[1:])[2], {"base": (imports + 4 * model.num_parameters()) / 1e9}
+        return sorted(times[1:])[2], {"stored": stored}

@@ -5,14 +5,14 @@ import tempfile
 from types import SimpleNamespace
 
 from bench.harness import (
+    BEFORE,
     DEVICE,
     MODELS,
+    SPLIT,
     against,
-    arithmetic,
     command,
     cost,
     difference,
-    duration,
     header,
     process,
     race,
@@ -21,18 +21,17 @@ from bench.harness import (
     worker,
 )
 
-SIDES = ("headsmith", "TransformerLens, tutorial", "TransformerLens, expert", "answers differ by")
-LIMIT = "arithmetic alone"
+SIDES = ("headsmith", BEFORE, "tutorial", "expert", "answers differ by", *SPLIT)
 
 
 def scan():
-    header("scan, default probes (median of five)", "model", *SIDES, LIMIT)
+    header("scan, default probes (median of five)", "model", *SIDES)
     for name in MODELS:
-        row(short(name), *race("scan", name, task={"turns": 5})[1], arithmetic("scan", name))
+        row(short(name), *race("scan", name, task={"turns": 5}))
 
 
 def cold():
-    header("scan, as a whole process", "model", *SIDES[:2])
+    header("scan, as a whole process", "model", "headsmith", "tutorial")
     for name in MODELS:
         ours = command("scan", name, "--device", DEVICE, "--json")
         task = {"probes": json.loads(ours.printed)["probes"], "cold": True}
@@ -47,30 +46,23 @@ def cold():
 def each():
     header("ablate --each (the peer's is sampled and scaled)", "model", *SIDES)
     for name in MODELS:
-        row(short(name), *race("each", name)[1])
+        row(short(name), *race("each", name))
 
 
 def search():
-    title = "The search for heads and edges (the tutorial's is sampled and scaled)"
-    header(title, "model", *SIDES, LIMIT, "spent confirming")
+    header("The search for heads and edges (the tutorial's is sampled and scaled)", "model", *SIDES)
     for name in MODELS:
-        ours, cells = race("search", name)
-        row(short(name), *cells, arithmetic("search", name), duration(ours.task["confirming"]))
+        row(short(name), *race("search", name))
 
 
 def long():
     def one_of(length):
         return {"options": {"sequences": 1, "length": length, "probe": "classic"}}
 
-    header("One long sequence", "job", SIDES[0], "TransformerLens, cached", *SIDES[1:])
-    styles = ("cached", "tutorial", "expert")
-    row(
-        "pythia-160m, 2,047 tokens",
-        *race("scan", "EleutherAI/pythia-160m", styles, one_of(1023))[1],
-    )
-    row(
-        "SmolLM2-135M, 8,191 tokens", cost(worker("ours", "scan", MODELS[2], one_of(4095))), *"––––"
-    )
+    header("One long sequence", "job", *SIDES)
+    row("pythia-160m, 2,047 tokens", *race("scan", "EleutherAI/pythia-160m", task=one_of(1023)))
+    longest = worker("ours", "scan", MODELS[2], one_of(4095))
+    row("SmolLM2-135M, 8,191 tokens", cost(longest), *"–" * (len(SIDES) - 1))
 
 
 def classical():
@@ -88,14 +80,14 @@ def classical():
 
 
 def timeline():
-    header("timeline (the peer only scores)", "run", *SIDES[:2], SIDES[3], LIMIT)
+    header("timeline (the peer only scores)", "run", *SIDES[:3], *SIDES[4:])
     with tempfile.TemporaryDirectory() as folder:
         command("train", "--out", f"{folder}/small")
         process("-m", "bench.stand_in_run", MODELS[0], f"{folder}/large", 16)
         for run, label in (("small", "train's 21 checkpoints"), ("large", "16 noisy pythia-70m")):
             for quick in (False, True):
                 task, first = {"options": {"scores_only": quick}}, f"{folder}/{run}/checkpoint-0"
-                _, cells = race("timeline", first, ["tutorial"], task)
                 row(
-                    label + ", `--scores-only`" * quick, *cells, arithmetic("timeline", first, task)
+                    label + ", `--scores-only`" * quick,
+                    *race("timeline", first, ["tutorial"], task),
                 )

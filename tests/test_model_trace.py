@@ -72,7 +72,6 @@ def test_an_option_that_would_do_nothing_is_an_error(command, toy, tmp_path):
     out = ["--out", tmp_path / "out"]
     for arguments, option in (
         (["trace", "a b a", "--hard", "--gains", "3,2,4"], "--gains"),
-        (["trace", "a b a", "--hard", "--no-bos"], "--no-bos"),
         (["trace", "a b a", "--seed", 3], "--seed"),
         (["trace", TEXT, "--model", toy, "--heads", "1.0", "--sequences", 9], "--sequences"),
         (["graft", toy, *out, "--part", "shift", "--heads", "1.0"], "--heads"),

@@ -33,8 +33,8 @@ USES = {
     "strided input": lambda x, W, b: F.linear(x.transpose(0, 1), W, b),
     "addmm": lambda x, W, b: torch.addmm(b, x.flatten(0, 1), W.T),
     "matmul": lambda x, W, b: x.transpose(0, 1) @ W.T,
-    "some rows": lambda x, W, b: products.linear(x, W[::2]),
-    "chosen rows": lambda x, W, b: products.product(x, W[[0, 0]].T),
+    "some rows": lambda x, W, b: F.linear(x, W[::2]),
+    "chosen rows": lambda x, W, b: x @ W[[0, 0]].T,
     "elementwise": lambda x, W, b: x * W.mean(0),
 }
 

@@ -118,7 +118,7 @@ def test_both_spellings_of_an_accent_match():
         (["a " * 2049], "limit is 2,048"),
         (["a", "--gains", "1,2"], "three numbers"),
         (["a", "--gains", "1,nan,2"], "three numbers"),
-        (["a", "--hard", "--weights"], "does nothing with --hard"),
+        (["a", "--hard", "--weights"], "no weight matrices"),
     ],
 )
 def test_mistakes_are_named(command, arguments, cause):

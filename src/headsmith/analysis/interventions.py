@@ -42,7 +42,8 @@ def removals(heads: Iterable[Head], stand_ins: dict[int, Tensor]) -> dict[int, E
 
     def remove(layer: int, numbers: list[int], z: Tensor, _: Tensor) -> Tensor:
         z = z.clone()
-        z[:, :, numbers] = stand_ins[layer][..., numbers, :]
+        stand_in = stand_ins[layer][..., numbers, :]
+        z[:, :, numbers] = stand_in if stand_in.ndim == 2 else stand_in[:, : z.shape[1]]
         return z
 
     return {layer: partial(remove, layer, numbers) for layer, numbers in by_layer(heads).items()}
@@ -60,7 +61,7 @@ def ideal_patterns(
         for head, role in roles:
             if head.layer == layer:
                 values = attention.project("value", normed, [head.number])[:, 0]
-                keys = paths.model.tensor(probes.keys(role))
+                keys = paths.model.tensor(probes.keys(role)[:, : z.shape[1]])
                 z[:, :, head.number] = torch.take_along_dim(values, keys[..., None], dim=1)
         return z
 

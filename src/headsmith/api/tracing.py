@@ -61,8 +61,8 @@ def trace(
     loading = {"tokenizer": tokenizer, "revision": revision, "device": device, "dtype": dtype}
     refuse_unused("needs --model", heads=heads, circuit=circuit, **loading, **settings.changed())
     if hard:
-        reason = "does nothing with --hard, which has no gains, matrices or start token"
-        refuse_unused(reason, gains=gains, weights=weights, no_bos=no_bos)
+        reason = "does nothing with --hard, which has no gains and no weight matrices"
+        refuse_unused(reason, gains=gains, weights=weights)
     return outputs.write(_trace_toy(text, vocab, _gains(gains), hard, not no_bos, weights))
 
 

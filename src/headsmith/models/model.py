@@ -116,6 +116,8 @@ class Model:
 
     def final_state(self, tokens: np.ndarray, scored: slice, plan: Plan) -> Tensor:
         """What the unembedding reads at the scored positions."""
+        if not plan.watch and (plan.resume or not plan.record):
+            tokens = tokens[:, : scored.stop]  # nothing later is read
         hidden = self.run(tokens, replace(plan, needed=scored))
         assert hidden is not None
         return hidden[:, scored]

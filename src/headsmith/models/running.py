@@ -67,7 +67,7 @@ class Pass(ExitStack):
         model, plan = self.model, self.plan
         first = plan.resume[1] if plan.resume else 0
         if plan.resume:
-            self._resume(*plan.resume)
+            self._resume(*plan.resume, tokens.shape[1])
         for layer in range(first, model.layers):
             self._hook(layer, model.blocks[layer])
         if plan.needed and (plan.resume or not plan.record):  # a whole run is recorded whole
@@ -88,11 +88,11 @@ class Pass(ExitStack):
     def _keep(self, tensor: Tensor) -> Tensor:
         return tensor.detach().to(self.model.device, torch.float32)
 
-    def _resume(self, earlier: Recording, layer: int) -> None:
+    def _resume(self, earlier: Recording, layer: int, length: int) -> None:
         model, block = self.model, self.model.blocks[layer]
 
         def restored(tensor: Tensor) -> Tensor:
-            return tensor.to(next(block.output.parameters()))
+            return tensor[:, :length].to(next(block.output.parameters())).contiguous()
 
         stream = restored(earlier.stream[layer])
         for skipped in model.blocks[:layer]:  # slicing the list would break per-layer settings

@@ -6,7 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -74,9 +74,8 @@ class File:
             source = stack.enter_context(self.path.open("rb")) if self.path else sys.stdin.buffer
             try:
                 stream = io.BufferedReader(xopen(source, "rb", threads=0))  # type: ignore[type-var]
-                stack.callback(stream.detach)
                 text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]))
-                stack.callback(text.detach)
+                stack.callback(_let_go, text)
                 while chunk := text.read(PIECE):
                     if "\0" in chunk:
                         raise UnicodeError
@@ -148,7 +147,12 @@ class File:
             for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
                 cells = next(csv.reader([line], delimiter=delimiter), [])
                 named = any(same_name(cell, name) for cell in cells for name in self.columns)
-                rows = islice(filter(None, csv.reader(lines[skip:], delimiter=delimiter)), 4)
+                rows = islice(
+                    filter(
+                        None, csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=True)
+                    ),
+                    4,
+                )
                 regular = list(map(len, rows)) in ([len(cells)] * n for n in (2, 3, 4))
                 wide = len(cells) > 1 and all(map(_COLUMN_NAME.fullmatch, cells))
                 if named and (certain or wide or (regular if len(cells) > 1 else skip == 0)):
@@ -186,6 +190,12 @@ class File:
             if twice := [n for n in self.columns if sum(same_name(h, n) for h in header) > 1]:
                 raise HeadsmithError(f"{self.name} has two columns {twice[0]!r}. Rename one.")
             yield Record(line, place, dict(zip(header, cells, strict=False)))
+
+
+def _let_go(text: Any) -> None:
+    """Or the wrappers would close standard input as they are freed."""
+    with suppress(ValueError):  # it is closed already
+        text.detach().detach()
 
 
 def records_of(values: Any, name: str) -> Iterator[Record]:
