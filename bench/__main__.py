@@ -9,25 +9,10 @@ from importlib.metadata import version
 
 from bench.alone import commands, find, growth, large, toy
 from bench.harness import DEVICE, worker
-from bench.races import classical, cold, each, long, scan, search, timeline
+from bench.races import classical, cold, each, long, manual, prompts, scan, search, timeline
 
-JOBS = {
-    job.__name__: job
-    for job in (
-        scan,
-        cold,
-        long,
-        each,
-        search,
-        timeline,
-        classical,
-        find,
-        large,
-        growth,
-        toy,
-        commands,
-    )
-}
+RACES = (scan, cold, long, each, prompts, search, timeline, classical, manual)
+JOBS = {job.__name__: job for job in (*RACES, find, large, growth, toy, commands)}
 
 if unknown := set(sys.argv[1:]) - set(JOBS):
     sys.exit(f"There is no job {min(unknown)!r}. Choose from: {', '.join(JOBS)}.")

@@ -23,7 +23,7 @@ from bench.harness import (
     worker,
 )
 from bench.pages import pages
-from headsmith.probes.repeats import ROLES
+from headsmith.probes.task import ROLES
 
 PROSE = (files("headsmith.making.grafting") / "report.txt").read_text("utf-8")
 
@@ -83,11 +83,16 @@ def find():
 
 def growth():
     header("Ten times the input, on pythia-70m", "job", "once", "ten times", "time", "memory")
-    for label, options in (
-        ("scan, 36 sequences", lambda times: {"sequences": 36 * times}),
-        ("scan --text, 3,400 tokens", lambda times: {"sequences": 1, "text": PROSE * 3 * times}),
+    for label, job, task in (
+        ("scan, 36 sequences", "scan", lambda n: {"options": {"sequences": 36 * n}}),
+        (
+            "scan --text, 3,400 tokens",
+            "scan",
+            lambda n: {"options": {"sequences": 1, "text": PROSE * 3 * n}},
+        ),
+        ("ablate --each, 64 prompts", "prompts", lambda n: {"count": 64 * n}),
     ):
-        small, large = (worker("ours", "scan", MODELS[0], {"options": options(n)}) for n in (1, 10))
+        small, large = (worker("ours", job, MODELS[0], task(n)) for n in (1, 10))
         row(
             label,
             cost(small),

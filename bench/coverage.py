@@ -10,13 +10,14 @@ import numpy as np
 
 import headsmith
 from bench.harness import header, row
-from headsmith.analysis.interventions import without
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import run_experiment
 from headsmith.analysis.scan import copying, head_scores
-from headsmith.analysis.search.trial import Trial
+from headsmith.analysis.search.fresh import FreshProbes
 from headsmith.api.loaded import opened
 from headsmith.heads import read_heads
-from headsmith.probes.repeats import ROLES, Settings
+from headsmith.models.intervention import without
+from headsmith.probes.repeats import Settings
+from headsmith.probes.task import ROLES
 
 
 def intervals(model, heads, seed):
@@ -24,11 +25,13 @@ def intervals(model, heads, seed):
     ablation = headsmith.ablate(model, heads, seed=seed)
     with opened(model) as ready:
         recipe = Settings(seed=seed).fitted(ready.vocabulary, ready.context)
-        lab = Lab(ready, recipe.draw())
-        ((fresh,),) = Trial(lab, recipe, True).precise([[without(read_heads(heads))]], "")
+        experiment = run_experiment(ready, recipe.draw())
+        ((fresh,),) = FreshProbes(experiment, recipe, True).precise(
+            [[without(read_heads(heads))]], ""
+        )
     (removed,) = ablation.details.values()
     for name, estimate in {
-        "loss": copying(lab.intact).loss,
+        "loss": copying(experiment.intact).loss,
         "copy accuracy": ablation.copying.accuracy,
         "accuracy with nothing to copy": ablation.no_repeat.accuracy,
         "damage, by ablate": removed.damage,
@@ -37,7 +40,7 @@ def intervals(model, heads, seed):
         "accuracy without the heads": removed.accuracy,
     }.items():
         yield name, estimate.value, estimate.half_width
-    scores = head_scores(lab).values()
+    scores = head_scores(experiment).values()
     for role in ROLES:
         values, halves = ([getattr(s, role + end) for s in scores] for end in ("", "_ci"))
         yield f"{role.replace('_', '-')} scores", values, halves

@@ -9,9 +9,12 @@ import torch
 import headsmith
 from bench import products
 from headsmith.analysis import wiring
-from headsmith.analysis.search.search import Search
+from headsmith.analysis.attribution import Guesses
+from headsmith.analysis.search.others import listed_apart, screen
+from headsmith.analysis.search.search import search_members, trace_edges
 from headsmith.api.loaded import opened
 from headsmith.probes.repeats import Settings
+from tests.example_tasks import indirect_object
 
 
 def timed(work):
@@ -58,22 +61,32 @@ class Ours:
         self.task["probes"] = ablation.probes.model_dump()
         return seconds, ablation.effects
 
+    def prompts(self):
+        model, records = self.load(), indirect_object(self.task["count"])
+        seconds, ablation = timed(lambda: headsmith.ablate(model, each=True, prompts=records))
+        self.task["probes"] = ablation.probes.model_dump()
+        return seconds, ablation.prompts.changes
+
     def search(self):
         """`find` as far as heads and edges, confirmation included; no proof and no likeness."""
         with opened(self.load()) as model:
             recipe = Settings().fitted(model.vocabulary, model.context)
 
             def work():
-                search = Search.begin(model, recipe)
-                search.survey()
+                search = search_members(model, recipe)
+                trace_edges(search)
+                guesses = Guesses(search.experiment, search.members.induction)
+                listed_apart(search, screen(search, guesses))
                 return search
 
             seconds, search = self.timed(work)
             # The peer works on the search probes, so the edges to compare are taken there too.
-            shares, _ = wiring.edges_into(search.lab, search.induction, {"key": 1}, "induction")
-        self.task["probes"] = recipe.describe(search.lab.probes).model_dump()
-        self.task["induction"] = list(map(str, search.induction))
-        self.task["previous"] = list(map(str, search.previous))
+            shares, _ = wiring.edges_into(
+                search.experiment, search.members.induction, {"key": 1}, "induction"
+            )
+        self.task["probes"] = recipe.describe(search.experiment.probes).model_dump()
+        self.task["induction"] = list(map(str, search.members.induction))
+        self.task["previous"] = list(map(str, search.members.previous))
         edges = {f"{s}>{head}": e.value for head in shares for s, e in shares[head]["key"].items()}
         return seconds, edges
 

@@ -12,6 +12,7 @@ from transformer_lens.model_bridge import TransformerBridge
 from transformers import Cache
 
 from headsmith.heads import parse_head
+from tests.example_tasks import indirect_object
 
 
 class Peer:
@@ -161,6 +162,48 @@ class Peer:
         start = time.perf_counter()
         effects = {f"{n}.1": self.lean_rise(n, 1) for n in range(self.layers)}
         return (time.perf_counter() - start) * self.heads, effects
+
+    def _prompts(self, lean):
+        """Patch each head from the corrupted run. One head a layer is timed, and scaled."""
+        model, records = self.model, indirect_object(self.task["count"])
+        model.tokenizer.padding_side = "right"
+        self.tokens, corrupted = (
+            model.to_tokens([r[f] for r in records]) for f in ("prompt", "corrupted")
+        )
+        rows = torch.arange(len(records))
+        last = (self.tokens[:, 1:] != model.tokenizer.pad_token_id).sum(1)
+        right, wrong = (
+            [model.to_single_token(" " + r[f]) for r in records] for f in ("answer", "wrong")
+        )
+
+        def lead(layer=0, hooks=()):
+            with model.hooks(fwd_hooks=hooks):
+                if lean:
+                    stream = self.through(self.stream(layer), range(layer, self.layers))
+                    logits = model.unembed(model.ln_final(stream[rows, last][:, None]))[:, 0]
+                else:
+                    logits = model(self.tokens)[rows, last]
+            return (logits[rows, right] - logits[rows, wrong]).mean().item()
+
+        def patch(z, hook):
+            z[:, :, 6] = donors[hook.name][:, :, 6]
+            return z
+
+        self.start = self.tokens.shape[1] - 2  # `remember` scores from here
+        self.remember()
+        donors = model.run_with_cache(corrupted, names_filter=lambda n: n.endswith("hook_z"))[1]
+        intact, start = lead(), time.perf_counter()
+        changes = {
+            f"{n}.6": lead(n, [(f"blocks.{n}.attn.hook_z", patch)]) - intact
+            for n in range(self.layers)
+        }
+        return (time.perf_counter() - start) * self.heads, changes
+
+    def prompts_tutorial(self):
+        return self._prompts(lean=False)
+
+    def prompts_expert(self):
+        return self._prompts(lean=True)
 
     def sources(self, before):
         heads = [f"{n}.{k}" for n in range(before) for k in range(self.heads)]

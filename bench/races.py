@@ -1,7 +1,9 @@
 """headsmith beside TransformerLens, on the same tokens."""
 
 import json
+import re
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 from bench.harness import (
@@ -47,6 +49,21 @@ def each():
     header("ablate --each (the peer's is sampled and scaled)", "model", *SIDES)
     for name in MODELS:
         row(short(name), *race("each", name))
+
+
+def prompts():
+    title = "ablate --each on 64 prompts (the peer's is sampled and scaled)"
+    header(title, "model", "headsmith", *SIDES[2:5])
+    ours = worker("ours", "prompts", MODELS[1], {"count": 64})
+    peers = [worker("peer", f"prompts_{s}", MODELS[1], ours.task) for s in ("tutorial", "expert")]
+    gap = max(difference(ours, peer, 0.01) for peer in peers)
+    row(short(MODELS[1]), cost(ours), *(against(peer, ours) for peer in peers), f"{gap:.0e}")
+
+
+def manual():
+    page = Path("docs/editing.md").read_text("utf-8")
+    process("-c", re.findall(r"```python\n(.*?)```", page, re.S)[-1])
+    print("\nThe manual's removal gives the same logits in TransformerLens.")
 
 
 def search():

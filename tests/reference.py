@@ -76,10 +76,11 @@ def outputs(model, tokens):
     return seen
 
 
-def replacing(model, head, value):
+def replacing(model, head, value, scale=0):
     def swap(_, args):
         z = args[0].clone()
-        z[..., columns(model, head)] = value[..., columns(model, head)]
+        own = columns(model, head)
+        z[..., own] = value[..., own] + scale * (z[..., own] - value[..., own])
         return z
 
     return projection(model, place(head)[0]).register_forward_pre_hook(swap)

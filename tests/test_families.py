@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from tiny import HEADS, LAYERS, STRANGERS, VARIANTS, tiny
 
 import headsmith
-from headsmith.analysis.interventions import without
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import run_experiment
 from headsmith.heads import read_heads
 from headsmith.models.families import FAMILIES
+from headsmith.models.intervention import without
 from headsmith.models.loading import open_model
 from headsmith.models.running import Plan
 from headsmith.probes.repeats import Settings
@@ -100,13 +100,13 @@ def test_runs_that_share_their_beginnings_give_what_each_gives_alone(variant, to
     recipe = Settings(**PROBES).fitted(model.vocabulary, model.context)
     groups = [{"0.1", "1.0", "2.3"} ^ heads for heads in toggled]
     with model.at_work():
-        lab = Lab(model, recipe.draw())
-        outcomes = lab.outcomes([without(read_heads(group)) for group in groups], "")
-    probes = recipe.describe(lab.probes)
+        experiment = run_experiment(model, recipe.draw())
+        outcomes = experiment.outcomes([without(read_heads(group)) for group in groups], "")
+    probes = recipe.describe(experiment.probes)
     means = reference.means(plain, probes.tokens)
     for group, outcome in zip(groups, outcomes, strict=True):
         wanted = reference.loss_rise(plain, probes, group, means)
-        assert (outcome.loss - lab.intact.loss).mean() == pytest.approx(wanted, abs=2e-5)
+        assert (outcome.loss - experiment.intact.loss).mean() == pytest.approx(wanted, abs=2e-5)
 
 
 @every_family

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 import headsmith
 from headsmith.analysis.attribution import guessed_effects
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import run_experiment
 from headsmith.analysis.search import rules
 from headsmith.analysis.search.proof import control_sets
 from headsmith.api.loaded import opened
@@ -253,8 +253,10 @@ def test_likeness_and_guesses_do_not_move_with_free_memory(variant, monkeypatch)
         monkeypatch.setattr("headsmith.models.model.Model.batch_size", lambda *_, size=size: size)
         likeness = headsmith.find(model, previous="0.1", induction="2.3", length=6).likeness
         with opened(model) as ready:
-            lab = Lab(ready, Settings(length=6).fitted(ready.vocabulary, None).draw())
-            guesses = guessed_effects(lab).ravel()
+            experiment = run_experiment(
+                ready, Settings(length=6).fitted(ready.vocabulary, None).draw()
+            )
+            guesses = guessed_effects(experiment).ravel()
         parts = (likeness.matches["0.1>2.3"], likeness.copies["2.3"])
         figures.append([*(part.effective.strength for part in parts), *guesses])
     assert figures[0] == pytest.approx(figures[1], rel=1e-3, abs=1e-6)

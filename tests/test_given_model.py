@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 import headsmith
 from headsmith import HeadsmithError
-from headsmith.models import twin
+from headsmith.models import copies
 
 NO_TOKENIZER = shutil.ignore_patterns("tokenizer*")
 
@@ -81,7 +81,7 @@ def test_a_model_under_accelerates_hooks_is_left_alone(toy):
     kinds = [type(part) for part in model.modules()]
     for device in (None, "cpu"):
         assert headsmith.scan(model, device=device).heads == headsmith.scan(toy).heads
-    assert twin.twin_of(model, "", None, torch.device("cpu")) is not model
+    assert copies.private_copy(model, "", None, torch.device("cpu")) is not model
     assert [type(part) for part in model.modules()] == kinds
     assert all(weight.requires_grad for weight in model.parameters())
 

@@ -9,9 +9,9 @@ from transformers import AutoModelForCausalLM
 
 import headsmith
 from headsmith.heads import Head
-from headsmith.making.grafting.exam import Exam
+from headsmith.making.grafting.editor import HeadEditor
+from headsmith.making.grafting.evaluation import Evaluation
 from headsmith.making.grafting.solving import Affine
-from headsmith.making.grafting.surgeon import Surgeon
 from headsmith.models.sampling import sample
 from headsmith.probes.repeats import Settings
 
@@ -77,10 +77,10 @@ def test_with_no_biases_and_with_a_shared_key(planted, tmp_path, kv_heads):
 )
 def test_a_query_is_written_where_its_family_keeps_it(variant):
     source = headsmith.load(tiny(variant))
-    surgeon = Surgeon(source._model, [Head(1, 4)])
+    editor = HeadEditor(source._model, [Head(1, 4)])
     new = Affine(torch.randn(48, 8), torch.zeros(8))
-    surgeon.write(Head(1, 4), new, new)
-    after = headsmith.load(surgeon.model.network)
+    editor.write(Head(1, 4), new, new)
+    after = headsmith.load(editor.model.network)
     assert after.weights("1.4").W_Q * after.weights("1.4").scale == pytest.approx(
         new.W.numpy(), abs=1e-5
     )
@@ -104,25 +104,25 @@ def test_written_text_follows_the_models_own_distribution(variant):
 def test_tuning_measures_what_a_whole_run_gives():
     plain = tiny("gpt_neox")
     model = headsmith.load(plain)._model
-    surgeon, recipe = Surgeon(model, [Head(2, 4)]), Settings().fitted(model.vocabulary, 64)
+    editor, recipe = HeadEditor(model, [Head(2, 4)]), Settings().fitted(model.vocabulary, 64)
     prose = [np.arange(3, 40), np.arange(50, 55)]
-    exam = Exam(recipe.draw(), prose)
-    quick, before = exam.from_layer(surgeon.model, 2), exam.sit(surgeon.model)
+    evaluation = Evaluation(recipe.draw(), prose)
+    quick, before = evaluation.from_layer(editor.model, 2), evaluation.measure(editor.model)
     rows = [torch.tensor(window)[None] for window in prose]
     nats = [plain(row, labels=row).loss.item() * (row.numel() - 1) for row in rows]
     assert before.prose_loss.value == pytest.approx(sum(nats) / 40, abs=1e-5)
-    surgeon.wipe(Head(2, 4))
-    after = [way.sit(surgeon.model).prose_loss.value for way in (exam, quick)]
+    editor.wipe(Head(2, 4))
+    after = [way.measure(editor.model).prose_loss.value for way in (evaluation, quick)]
     assert after[1] == pytest.approx(after[0], abs=1e-6) != before.prose_loss.value
 
 
 def test_tuning_is_unmoved_when_free_memory_changes(monkeypatch):
     model = headsmith.load(tiny("gpt_neox"))._model
-    exam = Exam(Settings().fitted(model.vocabulary, 64).draw(), [np.arange(3, 40)])
-    quick = exam.from_layer(model, 2)
-    before = quick.sit(model)
+    evaluation = Evaluation(Settings().fitted(model.vocabulary, 64).draw(), [np.arange(3, 40)])
+    quick = evaluation.from_layer(model, 2)
+    before = quick.measure(model)
     monkeypatch.setattr(model, "batch_size", lambda _: 3)
-    assert quick.sit(model) == before
+    assert quick.measure(model) == before
 
 
 def test_what_cannot_be_grafted_is_refused_and_nothing_is_written(command, toy, planted, tmp_path):
@@ -139,7 +139,7 @@ def test_what_cannot_be_grafted_is_refused_and_nothing_is_written(command, toy, 
     )
     assert not out.exists()
     with pytest.raises(headsmith.HeadsmithError, match="QK-norm"):
-        Surgeon(headsmith.load(tiny("qwen3"))._model, [Head(1, 0)])
+        HeadEditor(headsmith.load(tiny("qwen3"))._model, [Head(1, 0)])
 
 
 @pytest.mark.hub

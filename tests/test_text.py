@@ -40,7 +40,7 @@ def test_matches_equal_a_plain_search(tokens):
     found = matches_in(np.array(ids), (0,))
     for q in range(len(ids)):
         earlier = [j for j in range(1, q) if ids[j] == ids[q]]
-        assert np.flatnonzero(found.induction[q]).tolist() == [j + 1 for j in earlier]
+        assert np.flatnonzero(found.earlier[q]).tolist() == earlier
         assert found.prefix[q] == max((prefix(ids, q, j) for j in earlier), default=0)
         assert found.distance[q] == (q - earlier[-1] if earlier else 0)
         assert found.predicted[q] == any(ids[q + 1 : q + 2] == [ids[j + 1]] for j in earlier)

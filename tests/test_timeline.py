@@ -170,8 +170,8 @@ def test_a_machines_fault_is_not_a_missing_checkpoint(trained, monkeypatch, afte
 
 def test_a_ray_task_asks_for_memory_and_takes_the_card_that_it_is_given():
     def needs(device, nodes):
-        yardstick = measuring.Yardstick(None, None, SimpleNamespace(size=4e9), None, device, None)
-        asked, for_worker = task_needs(yardstick, nodes)
+        settings = measuring.RunSettings(None, None, SimpleNamespace(size=4e9), None, device, None)
+        asked, for_worker = task_needs(settings, nodes)
         return asked["num_gpus"], asked["memory"], for_worker.device
 
     plain, with_gpus = {"memory": 64e9}, {"memory": 5e9, "GPU": 2}

@@ -68,7 +68,8 @@ def require_range(
     name: str, value: float, low: int, high: int | None = None, whole: bool = True
 ) -> None:
     if not isinstance(value, Integral if whole else Real):
-        raise HeadsmithError(f"--{name} is {value!r}, but must be a {'whole ' * whole}number.")
+        kind = "whole number" if whole else "number"
+        raise HeadsmithError(f"--{name} is {value!r}, but must be a {kind}.")
     if not (low <= value and (high is None or value <= high)):
         allowed = f"at least {low:,}" if high is None else f"from {low:,} to {high:,}"
         raise HeadsmithError(f"--{name} is {value}, but must be {allowed}.")

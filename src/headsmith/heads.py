@@ -58,6 +58,11 @@ def names_of(heads: Iterable[Head]) -> list[str]:
     return [str(head) for head in heads]
 
 
+def group_name(heads: Iterable[Head]) -> str:
+    """Such as "3.5+3.6"."""
+    return "+".join(names_of(sorted(heads)))
+
+
 def by_layer(heads: Iterable[Head]) -> dict[int, list[int]]:
     """The heads' numbers under their layers, earliest layer first."""
     grouped: dict[int, list[int]] = {}

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from headsmith.analysis.lab import Lab
-from headsmith.analysis.search.search import Search
-from headsmith.analysis.subjects import Subjects, stand_ins
+from headsmith.analysis.experiment import Experiment, run_experiment
+from headsmith.analysis.search.search import search_members
+from headsmith.analysis.subjects import Subjects, best_scoring
 from headsmith.errors import HeadsmithError
 from headsmith.heads import Head, parse_heads
 from headsmith.models.checks import check_weights
@@ -16,21 +16,25 @@ from headsmith.results.find import Finding
 
 @dataclass(frozen=True)
 class Chosen:
-    lab: Lab
+    experiment: Experiment
     previous: list[Head]
     induction: list[Head]
     by: Literal["search", "circuit", "score"]  # "score": there is no circuit, so the best-scoring
 
     @property
     def subjects(self) -> Subjects:
-        subjects = stand_ins(self.lab, self.previous, self.induction)
+        subjects = best_scoring(self.experiment, self.previous, self.induction)
         return replace(subjects, stand_ins=self.by == "score")
 
 
 def choose(model: Model, recipe: Recipe, saved: Finding | None) -> Chosen:
     if saved is None:
-        search = Search.begin(model, recipe)
-        lab, previous, induction = search.lab, search.previous, search.induction
+        search = search_members(model, recipe)
+        experiment, previous, induction = (
+            search.experiment,
+            search.members.previous,
+            search.members.induction,
+        )
     else:
         if saved.model.fingerprint != model.description.fingerprint:
             raise HeadsmithError(
@@ -39,14 +43,14 @@ def choose(model: Model, recipe: Recipe, saved: Finding | None) -> Chosen:
                 f"({model.description.fingerprint[:8]}). Run find on this model, or drop --circuit."
             )
         check_weights(model)
-        lab, circuit = Lab(model, recipe.draw()), saved.circuit
+        experiment, circuit = run_experiment(model, recipe.draw()), saved.circuit
         previous, induction = (
             parse_heads(circuit.previous_token_heads, model.layers, model.heads),
             parse_heads(circuit.induction_heads, model.layers, model.heads),
         )
     if previous and induction:
-        return Chosen(lab, previous, induction, "search" if saved is None else "circuit")
-    best = stand_ins(lab, previous, induction)
+        return Chosen(experiment, previous, induction, "search" if saved is None else "circuit")
+    best = best_scoring(experiment, previous, induction)
     return Chosen(
-        lab, [h for h in best.previous if h not in best.induction], best.induction, "score"
+        experiment, [h for h in best.previous if h not in best.induction], best.induction, "score"
     )

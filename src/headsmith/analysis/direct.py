@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import Experiment
 from headsmith.models.model import to_numpy
 from headsmith.models.paths import Paths
 from headsmith.models.products import linear
@@ -37,11 +37,13 @@ class Readout:
         return ((z - mean) * self.of_layer(layer)).sum(-1)
 
 
-def direct_effects(lab: Lab) -> np.ndarray:
+def direct_effects(experiment: Experiment) -> np.ndarray:
     """sequence × layer × head"""
     parts = []
-    for probes, paths in lab.paths():
+    for probes, paths in experiment.paths():
         readout = Readout(paths, probes.targets, probes.scored)
-        layers = [readout.effects(layer, mean).mean(1) for layer, mean in lab.means.z.items()]
+        layers = [
+            readout.effects(layer, mean).mean(1) for layer, mean in experiment.means.z.items()
+        ]
         parts.append(to_numpy(torch.stack(layers, 1)))
     return np.concatenate(parts)

@@ -2,17 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
-from headsmith.analysis.likeness.compare import compare
+from headsmith.analysis.attribution import Guesses
+from headsmith.analysis.engine import Removal
+from headsmith.analysis.likeness.summary import compare
 from headsmith.analysis.patterns import example
+from headsmith.analysis.prompting import prompt_baseline, study_prompts
 from headsmith.analysis.scan import copying, scored
-from headsmith.analysis.search.search import Search
-from headsmith.analysis.text.study import Removal, study
+from headsmith.analysis.search import others
+from headsmith.analysis.search.members import Members
+from headsmith.analysis.search.proof import prove
+from headsmith.analysis.search.search import Search, search_members, trace_edges
+from headsmith.analysis.search.verdict import verdict_of
+from headsmith.analysis.text.study import study_text, text_means
+from headsmith.analysis.wiring import Shares
 from headsmith.heads import Head, names_of, read_heads
 from headsmith.models.model import Model
+from headsmith.probes.prompts import Prompts
 from headsmith.probes.repeats import Recipe
 from headsmith.probes.windows import Corpus
-from headsmith.results.circuit import Input
+from headsmith.results.circuit import Circuit, Evidence, HeadRole, Input, Proof
 from headsmith.results.find import Finding
 
 _EXAMPLE_LENGTH = 10
@@ -24,68 +34,96 @@ def find(
     previous: Sequence[Head],
     induction: Sequence[Head],
     corpus: Corpus | None,
+    prompts: Prompts | None,
 ) -> Finding:
-    search = Search.begin(model, recipe, previous, induction)
-    search.survey()
-    circuit = search.conclude()
-    subjects = search.subjects()
-    likeness, matrices = compare(search.lab, recipe.seed, subjects)
-    shown = {*subjects.previous, *subjects.induction}
-    shown |= {head for head, evidence in search.dossier.items() if evidence.role != "none"}
+    search = search_members(model, recipe, previous, induction)
+    experiment, fresh, members = search.experiment, search.fresh, search.members
+    guesses = Guesses(experiment, members.induction)
+    shares, edges = trace_edges(search)
+    screening = others.screen(search, guesses)
+    apart = others.listed_apart(search, screening)
+    proof = prove(fresh, members.groups, guesses) if fresh and members.groups else None
+    notable = others.notable(search, apart["supporting"])
+    gazes = others.gazes(fresh.experiment, notable) if fresh and fresh.copies else {}
+    verdict, reason = verdict_of(experiment, fresh, members, proof, gazes)
+    likeness, matrices = compare(experiment, recipe.seed, search.subjects)
+
+    by_role = apart | cast(dict[HeadRole, list[Head]], members.groups)
+    roles = {head: role for role, heads in by_role.items() for head in heads}
+    evidence = {
+        str(head): Evidence(
+            role=roles.get(head, "none"),
+            direct_effect=direct,
+            guess=guesses.if_made(head),
+            screened=screening.screened.get(head),
+            alone=screening.alone.get(head),
+            restores=members.restores.get(head),
+            confirmed=members.confirmed.get(head),
+            gaze=gazes.get(head),
+        )
+        for head, direct in search.direct.items()
+    }
+    tested = {*screening.screened, *members.restores, *members.confirmed}
+    untested = [head for head in experiment.heads if head not in tested]
+    shown = sorted({*search.subjects.previous, *search.subjects.induction, *roles})
     short = replace(
         recipe, length=min(recipe.length, _EXAMPLE_LENGTH), fillers=min(recipe.fillers, 3)
     )
     finding = Finding(
-        **scored(search.lab, recipe),
-        circuit=circuit,
-        no_repeat=copying(search.lab.floor),
-        confirmation=search.trial.describe() if search.trial else None,
-        evidence={str(head): evidence for head, evidence in search.dossier.items()},
-        proof=search.proof,
-        paths=_paths(search),
-        not_tested=names_of(_untested(search)),
-        limits=_limits(search),
+        **scored(experiment, recipe),
+        circuit=Circuit(
+            verdict=verdict,
+            reason=reason,
+            previous_token_heads=names_of(members.previous),
+            induction_heads=names_of(members.induction),
+            edges=edges,
+            named=names_of(sorted(members.named)),
+            **{f"{role}_heads": names_of(heads) for role, heads in apart.items()},
+            fed=members.fed,
+        ),
+        no_repeat=copying(experiment.floor),
+        confirmation=fresh.describe() if fresh else None,
+        evidence=evidence,
+        proof=proof,
+        paths=_paths(shares),
+        not_tested=names_of(untested),
+        limits=_limits(search, untested),
         likeness=likeness,
-        text=study(search.lab, corpus, recipe.seed, _removals(search)) if corpus else None,
-        example=example(model, short.draw(count=1).tokens[0].tolist(), sorted(shown)),
+        example=example(model, short.draw(count=1).tokens[0].tolist(), shown),
     )
-    finding._matrices = matrices
+    finding._matrices, removed = matrices, _removals(members, proof)
+    if corpus:
+        means = text_means(model, corpus).z if removed else None
+        finding.text = study_text(experiment, corpus, recipe.seed, removed, means)
+    if prompts:
+        rest = prompt_baseline(model, prompts) if removed else None
+        finding.prompts = study_prompts(model, prompts, removed.values(), rest, members.induction)
     return finding
 
 
-def _removals(search: Search) -> dict[str, Removal]:
-    """On text: each group, the induction heads' controls, and each member alone."""
+def _removals(members: Members, proof: Proof | None) -> dict[str, Removal]:
+    """On the user's own data: each group, the induction heads' controls, and each member alone."""
+    groups = members.groups
     removed = {
-        f"{role.replace('_', '-')} heads": Removal(heads, "group")
-        for role, heads in search.groups.items()
+        f"{role.replace('_', '-')} heads": Removal(heads, "group") for role, heads in groups.items()
     }
-    group = search.proof.necessity.get("induction") if search.proof else None
+    group = proof.necessity.get("induction") if proof else None
     for number, control in enumerate(group.controls if group else [], start=1):
         removed[f"control {number}"] = Removal(read_heads(control.heads), "control")
-    return removed | {
-        str(h): Removal([h], "head") for heads in search.groups.values() for h in heads
-    }
+    return removed | {str(h): Removal([h], "head") for heads in groups.values() for h in heads}
 
 
-def _paths(search: Search) -> dict[str, dict[Input, dict[str, float]]]:
+def _paths(shares: Shares) -> dict[str, dict[Input, dict[str, float]]]:
     return {
         str(head): {
             kind: {s: share.value for s, share in row.items()} for kind, row in inputs.items()
         }
-        for head, inputs in search.shares.items()
+        for head, inputs in shares.items()
     }
 
 
-def _untested(search: Search) -> list[Head]:
-    return [
-        head
-        for head, evidence in search.dossier.items()
-        if not (evidence.screened or evidence.restores or evidence.confirmed is not None)
-    ]
-
-
-def _limits(search: Search) -> list[str]:
-    if search.trial is None:
+def _limits(search: Search, untested: Sequence[Head]) -> list[str]:
+    if search.fresh is None:
         return ["No head was removed, since there is no copying to take away."]
     limits = [
         "Edges are direct paths into the induction heads. Paths through other heads or MLPs "
@@ -93,11 +131,11 @@ def _limits(search: Search) -> list[str]:
         "Supporting heads were removed one at a time, so ones that back each other up "
         "can be missed.",
     ]
-    if search.named:
+    if search.members.named:
         limits.append("Heads were named, so others with the same patterns may be members too.")
-    if untested := _untested(search):
+    if untested:
         limits.append(
-            f"{len(untested)} of {len(search.dossier)} heads were never removed alone; "
+            f"{len(untested)} of {len(search.direct)} heads were never removed alone; "
             "`ablate --each` measures every one."
         )
     return limits

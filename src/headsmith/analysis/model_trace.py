@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from headsmith.analysis.direct import Readout
-from headsmith.analysis.interventions import removals
 from headsmith.analysis.patterns import Collector, example_of
 from headsmith.analysis.toy_trace import trace_words
 from headsmith.heads import Head, names_of
 from headsmith.models.checks import require_finite
+from headsmith.models.intervention import without
 from headsmith.models.model import Model, to_numpy
 from headsmith.models.paths import Paths
 from headsmith.models.running import Plan, Recording
@@ -85,7 +85,7 @@ def trace_model(
         return {h: float(readout.effects(h.layer, means[h.layer])[0, 0, h.number]) for h in roles}
 
     to_prediction, to_expected = adds(best), adds(expected)
-    heads, without = {}, {}
+    heads, removed = {}, {}
     for head, role in roles.items():
         # A previous-token head does its part where the match is, and not at the end.
         at_match = role == "previous_token" and toy.matched
@@ -100,9 +100,9 @@ def trace_model(
             adds_to_expected=to_expected.get(head),
         )
     for role, group in groups.items():
-        plan = Plan(removals(group, means), resume=(recording, min(group).layer))
+        plan = Plan(without(group).edits(means), resume=(recording, min(group).layer))
         left = likeliest(_next_token(model, tokens, plan))
-        without[role] = Without(
+        removed[role] = Without(
             heads=names_of(group), prediction=next(iter(left)), probabilities=left
         )
     leader = (groups.get("induction") or list(roles))[0]
@@ -120,7 +120,7 @@ def trace_model(
         probabilities=likeliest(probabilities),
         attention=collector.patterns[leader][-1].tolist(),
         heads=heads,
-        without=without,
+        without=removed,
         example=example_of(labels, collector.patterns),
         toy=toy,
     )

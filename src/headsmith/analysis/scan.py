@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from headsmith.analysis.lab import Lab, Outcome
+from headsmith.analysis.engine import Outcome
+from headsmith.analysis.experiment import Experiment, run_experiment
 from headsmith.analysis.statistics import estimate, share
-from headsmith.analysis.text.study import study
+from headsmith.analysis.text.study import study_text
 from headsmith.models.model import Model
-from headsmith.probes.repeats import ROLES, Recipe
+from headsmith.probes.repeats import Recipe
+from headsmith.probes.task import ROLES
 from headsmith.probes.windows import Corpus
 from headsmith.results.base import versions_of
 from headsmith.results.scan import Copying, Scan
@@ -14,8 +16,11 @@ from headsmith.results.scores import Chance, HeadScores
 
 
 def scan(model: Model, recipe: Recipe, corpus: Corpus | None) -> Scan:
-    lab = Lab(model, recipe.draw(), record=False)
-    return Scan(**scored(lab, recipe), text=study(lab, corpus, recipe.seed, {}) if corpus else None)
+    experiment = run_experiment(model, recipe.draw(), record=False)
+    return Scan(
+        **scored(experiment, recipe),
+        text=study_text(experiment, corpus, recipe.seed, {}) if corpus else None,
+    )
 
 
 def copying(outcome: Outcome) -> Copying:
@@ -26,38 +31,45 @@ def copying(outcome: Outcome) -> Copying:
     )
 
 
-def out_of_reach(lab: Lab) -> list[int]:
-    farthest = lab.probes.distances.max()
-    windows = map(lab.model.window, range(lab.model.layers))
+def out_of_reach(experiment: Experiment) -> list[int]:
+    farthest = experiment.probes.distances.max()
+    windows = map(experiment.model.window, range(experiment.model.layers))
     return [layer for layer, window in enumerate(windows) if window and window <= farthest]
 
 
-def measured(lab: Lab, recipe: Recipe) -> dict[str, Any]:
+def measured(experiment: Experiment, recipe: Recipe) -> dict[str, Any]:
     """The fields of every result that comes from probes."""
     return {
         "versions": versions_of(),
-        "model": lab.model.description,
-        "probes": recipe.describe(lab.probes),
-        "copy_accuracy": lab.intact.accuracy.mean(),
-        "copying": copying(lab.intact),
-        "out_of_reach": out_of_reach(lab),
+        "model": experiment.model.description,
+        "probes": recipe.describe(experiment.probes),
+        "copy_accuracy": experiment.intact.accuracy.mean(),
+        "copying": copying(experiment.intact),
+        "out_of_reach": out_of_reach(experiment),
     }
 
 
-def head_scores(lab: Lab) -> dict[str, HeadScores]:
-    sizes = {role: len(range(lab.probes.positions)[lab.probes.queries(role)]) for role in ROLES}
+def head_scores(experiment: Experiment) -> dict[str, HeadScores]:
+    sizes = {
+        role: len(range(experiment.probes.positions)[experiment.probes.queries(role)])
+        for role in ROLES
+    }
     return {
         str(head): HeadScores.of(
-            {role: share(lab.scores[role][:, *head], sizes[role]) for role in ROLES}
+            {role: share(experiment.scores[role][:, *head], sizes[role]) for role in ROLES}
         )
-        for head in lab.heads
+        for head in experiment.heads
     }
 
 
-def chance_of(lab: Lab) -> Chance:
-    return Chance(**{role: lab.probes.chance(role) for role in ROLES})
+def chance_of(experiment: Experiment) -> Chance:
+    return Chance(**{role: experiment.probes.chance(role) for role in ROLES})
 
 
-def scored(lab: Lab, recipe: Recipe) -> dict[str, Any]:
+def scored(experiment: Experiment, recipe: Recipe) -> dict[str, Any]:
     """The fields that `scan` and `find` share."""
-    return {**measured(lab, recipe), "heads": head_scores(lab), "chance": chance_of(lab)}
+    return {
+        **measured(experiment, recipe),
+        "heads": head_scores(experiment),
+        "chance": chance_of(experiment),
+    }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import Experiment
 from headsmith.heads import Head
 
 
@@ -17,13 +17,15 @@ class Subjects:
     stand_ins: bool = False
 
 
-def stand_ins(lab: Lab, previous: Sequence[Head] = (), induction: Sequence[Head] = ()) -> Subjects:
+def best_scoring(
+    experiment: Experiment, previous: Sequence[Head] = (), induction: Sequence[Head] = ()
+) -> Subjects:
     """Where a role has no member, take the head with the best score for it."""
-    after = min(min((head.layer for head in previous), default=0) + 1, lab.model.layers - 1)
-    later = [head for head in lab.heads if head.layer >= after]
-    induction = induction or [max(later, key=lambda head: lab.score("induction", head))]
+    after = min(min((head.layer for head in previous), default=0) + 1, experiment.model.layers - 1)
+    later = [head for head in experiment.heads if head.layer >= after]
+    induction = induction or [max(later, key=lambda head: experiment.score("induction", head))]
     before = max(max(head.layer for head in induction), 1)
-    earlier = [head for head in lab.heads if head.layer < before]
-    previous = previous or [max(earlier, key=lambda head: lab.score("previous_token", head))]
+    earlier = [head for head in experiment.heads if head.layer < before]
+    previous = previous or [max(earlier, key=lambda head: experiment.score("previous_token", head))]
     pairs = [(p, i) for i in induction for p in previous if p.layer < i.layer]
     return Subjects(list(previous), list(induction), pairs, stand_ins=True)

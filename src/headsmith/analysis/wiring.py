@@ -14,12 +14,14 @@ import torch
 from torch import Tensor
 
 from headsmith.analysis.direct import Readout
-from headsmith.analysis.lab import Lab, Means
+from headsmith.analysis.engine import Means
+from headsmith.analysis.experiment import Experiment
 from headsmith.analysis.statistics import ratios
 from headsmith.heads import Head, by_layer, parse_head
 from headsmith.models.model import to_numpy
 from headsmith.models.paths import ATTENTION, MLP, Paths
-from headsmith.probes.repeats import Probes, Role
+from headsmith.probes.repeats import Probes
+from headsmith.probes.task import Role
 from headsmith.progress import announce
 from headsmith.results.base import Estimate
 from headsmith.results.circuit import Edge, Input
@@ -109,7 +111,7 @@ class _Readers:
 
 
 def shares_lost(
-    lab: Lab,
+    experiment: Experiment,
     targets: Iterable[Head],
     sources: Sequence[Source],
     inputs: Sequence[Input],
@@ -119,22 +121,28 @@ def shares_lost(
     layers = by_layer(targets)
     # Made beforehand: small results that are kept between large temporaries fragment the heap.
     measured = {  # (intact, then each source) × sequence × head
-        (layer, kind): np.zeros((1 + len(sources), len(lab.probes), len(numbers)))
+        (layer, kind): np.zeros((1 + len(sources), len(experiment.probes), len(numbers)))
         for (layer, numbers), kind in product(layers.items(), inputs)
     }
-    reaching = np.zeros((len(sources), lab.model.layers), dtype=bool)
-    for batch, (rows, (probes, paths)) in enumerate(zip(lab.rows, lab.paths(), strict=True)):
+    reaching = np.zeros((len(sources), experiment.model.layers), dtype=bool)
+    for batch, (rows, (probes, paths)) in enumerate(
+        zip(experiment.rows, experiment.paths(), strict=True)
+    ):
         readers = {n: _Readers(paths, probes, n, numbers, role) for n, numbers in layers.items()}
         if "value" in inputs:
             readout = Readout(paths, probes.targets, probes.scored)
             for layer, reader in readers.items():
-                reader.add_values(readout, lab.means.z[layer])
+                reader.add_values(readout, experiment.means.z[layer])
         for (layer, kind), values in measured.items():
             values[0, rows] = to_numpy(readers[layer].intact[kind])
         together = max(1, _PATCHED_TOGETHER // paths.recording.stream[0].numel())
         for start in range(0, len(sources), together):
-            announce("Patching paths", batch * len(sources) + start, len(lab.rows) * len(sources))
-            group = [source.changes(paths, lab.means) for source in sources[start:][:together]]
+            announce(
+                "Patching paths", batch * len(sources) + start, len(experiment.rows) * len(sources)
+            )
+            group = [
+                source.changes(paths, experiment.means) for source in sources[start:][:together]
+            ]
             for layer, reader in readers.items():
                 streams = {
                     n: paths.patched(earlier, layer)
@@ -173,13 +181,15 @@ def edge_of(source: str, target: Head, kind: Input, share: Estimate) -> Edge:
 
 
 def edges_into(
-    lab: Lab, targets: Sequence[Head], least: dict[Input, float], role: Role
+    experiment: Experiment, targets: Sequence[Head], least: dict[Input, float], role: Role
 ) -> tuple[Shares, list[Edge]]:
     """Every source's effect on each target, and as edges those of at least `least`."""
     inputs = list(least)
     before = max(head.layer for head in targets)
-    heads = [Source(str(head), frozenset({head})) for head in lab.heads if head.layer < before]
-    shares = shares_lost(lab, targets, [*_wide_sources(before), *heads], inputs, role)
+    heads = [
+        Source(str(head), frozenset({head})) for head in experiment.heads if head.layer < before
+    ]
+    shares = shares_lost(experiment, targets, [*_wide_sources(before), *heads], inputs, role)
     edges = [
         edge_of(source, target, kind, share)
         for target in targets
@@ -191,7 +201,7 @@ def edges_into(
     # then swamps every other position, which looks like an edge and is none.
     wired = {edge.source for edge in edges}
     spared = [replace(s, spare_start=True) for s in _wide_sources(before) if s.name in wired]
-    again = shares_lost(lab, targets, spared, inputs, role)
+    again = shares_lost(experiment, targets, spared, inputs, role)
     for edge in edges:
         if share := again[parse_head(edge.target)][edge.input].get(edge.source):
             edge.effect_beyond_start = share.value
@@ -211,7 +221,7 @@ class Feed:
 
 
 def feeds(
-    lab: Lab, previous: Sequence[Head], induction: Sequence[Head]
+    experiment: Experiment, previous: Sequence[Head], induction: Sequence[Head]
 ) -> tuple[dict[tuple[Head, Head], Feed], dict[Head, float]]:
     """Each pair's feed, and each induction head's share lost with all of `previous` patched.
 
@@ -220,7 +230,7 @@ def feeds(
     group = frozenset(previous)
     sets = {group, *(frozenset({head}) for head in group), *(group - {head} for head in group)}
     names = {heads: str(sorted(heads)) for heads in sets}
-    shares = shares_lost(lab, induction, [Source(names[s], s) for s in sets if s], ["key"])
+    shares = shares_lost(experiment, induction, [Source(names[s], s) for s in sets if s], ["key"])
 
     def lost(heads: frozenset[Head], target: Head) -> float:
         share = shares[target]["key"].get(names[heads])

@@ -1,15 +1,23 @@
 """A model loaded once, for many calls."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from headsmith import progress
-from headsmith.errors import HeadsmithError, naming_machine_faults
-from headsmith.heads import Head, parse_heads
+from headsmith.api.own_data import OwnData
+from headsmith.errors import (
+    HeadsmithError,
+    naming_machine_faults,
+    refuse_unused,
+    require_choice,
+    require_range,
+)
+from headsmith.heads import Head, HeadNames, parse_heads
+from headsmith.probes.repeats import SEQUENCES, Settings
 from headsmith.views.status import interactive, showing_progress
 
 if TYPE_CHECKING:
@@ -18,9 +26,10 @@ if TYPE_CHECKING:
     from headsmith.models.weights import HeadWeights
 
 # A Hub id, a folder, a transformers model, or what `load` returns.
-Source = Any
+ModelSource = Any
 
 
+LARGEST_SCALE = 1000
 # A call changes its model's hooks and the process's settings, as does transformers' loading.
 _ONE_AT_A_TIME = threading.RLock()
 
@@ -38,6 +47,11 @@ class LoadedModel:
 
     def __repr__(self) -> str:
         return f"<LoadedModel {self.name!r}: {self.layers} layers × {self.heads} heads>"
+
+    @property
+    def tokenizer(self) -> Any:
+        """The transformers tokenizer, or None if the model has none."""
+        return self._model.vocabulary.tokenizer
 
     def tokens(self, text: str | Sequence[int]) -> list[str]:
         """The labels of `pattern`'s rows and columns: any start token, then the text's."""
@@ -58,6 +72,68 @@ class LoadedModel:
         with opened(self) as model:
             return head_weights(model, self._one(head))
 
+    def means(
+        self,
+        *,
+        text: Any = None,
+        field: str | None = None,
+        prompts: Any = None,
+        sequences: int = SEQUENCES,
+        length: int | None = None,
+        seed: int = 0,
+        probe: str = "varied",
+    ) -> dict[str, np.ndarray]:
+        """Each head's mean `z`, as `ablate` takes it: over `text`, `prompts` or the probes."""
+        settings = Settings(probe, sequences, length, seed)
+        if text is not None:
+            refuse_unused("and --text cannot both give the means", prompts=prompts is not None)
+        if text is not None or prompts is not None:
+            refuse_unused("is for the probes, which these means do not use", **settings.changed())
+        data = OwnData(text, field, None, prompts)
+        with opened(self) as model, data.tokenized(model) as own:
+            from headsmith.analysis.ablation import head_means
+
+            return head_means(model, settings, *own)
+
+    @contextmanager
+    def edited(
+        self,
+        remove: HeadNames | None = None,
+        *,
+        scale: Mapping[str, float] | None = None,
+        method: str = "mean",
+        means: Mapping[str, Any] | None = None,
+    ) -> Iterator[Any]:
+        """A plain transformers model, with heads removed or turned up or down about their mean.
+
+        It is a copy, with the change in its weights. `means` defaults to `self.means()`.
+        """
+        require_choice("method", method, ("mean", "zero"))
+        factors = self._factors(remove, scale)
+        if method == "zero":
+            refuse_unused("does nothing with the zero method", means=means is not None)
+        elif means is None:
+            means = self.means()
+        with opened(self) as model:
+            from headsmith.models.editing import baseline_from, edited_network
+            from headsmith.models.intervention import Intervention
+
+            baseline = None if means is None else baseline_from(model, means, factors)
+            intervention = Intervention(frozenset(factors.items()))
+            network = edited_network(model, intervention, baseline, shared=False)
+        yield network
+
+    def _factors(self, remove: HeadNames | None, scale: Any) -> dict[Head, float]:
+        if not isinstance(scale, Mapping | None):
+            raise HeadsmithError(f"scale is {scale!r}. Give factors by head, as {{'3.6': 2}}.")
+        factors = dict.fromkeys(parse_heads(remove, self.layers, self.heads), 0.0)
+        for names, factor in (scale or {}).items():
+            require_range("scale", factor, -LARGEST_SCALE, LARGEST_SCALE, whole=False)
+            for head in parse_heads(names, self.layers, self.heads):
+                if factors.setdefault(head, float(factor)) != factor:
+                    raise HeadsmithError(f"{head} is both removed and scaled. Give it one factor.")
+        return factors
+
     def _one(self, head: str) -> Head:
         heads = parse_heads(head, self.layers, self.heads)
         if len(heads) != 1:
@@ -66,7 +142,7 @@ class LoadedModel:
 
 
 def load(
-    model: Source,
+    model: ModelSource,
     *,
     tokenizer: Any = None,
     revision: str | None = None,
@@ -106,7 +182,7 @@ def working() -> Iterator[None]:
 
 @contextmanager
 def opened(
-    source: Source,
+    source: ModelSource,
     tokenizer: Any = None,
     revision: str | None = None,
     device: str | None = None,

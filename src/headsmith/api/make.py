@@ -1,16 +1,21 @@
 """The functions that write checkpoints."""
 
 import re
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, cast
 
-from headsmith.api.loaded import Source, opened, working
-from headsmith.api.outputs import Outputs
+from headsmith.api.loaded import ModelSource, opened, working
+from headsmith.api.outputs import (
+    WEIGHT_FILES,
+    Outputs,
+    refuse_to_mix,
+    require_no_strays,
+    require_own_folder,
+)
 from headsmith.api.saved import saved_circuit
 from headsmith.errors import HeadsmithError, refuse_unused, require_choice, require_range
-from headsmith.files import PathLike, check_folder, model_files
+from headsmith.files import PathLike, check_folder
 from headsmith.handmade.words import split_vocabulary, stock_words
 from headsmith.heads import HeadNames, names_of, parse_heads
 from headsmith.making.planting.design import Design
@@ -22,21 +27,7 @@ from headsmith.results.build import Build
 from headsmith.results.graft import PARTS, Graft, Part
 from headsmith.results.train import Training
 
-_WEIGHTS = {"config.json", "generation_config.json", "model.safetensors"}
-_WITH_WORDS = _WEIGHTS | {"tokenizer.json", "tokenizer_config.json"}
-
-
-def _require_no_strays(folder: Path, written: Set[str]) -> None:
-    """Any file of a model that is not written over would be read as part of the new one."""
-    _refuse_to_mix(folder, {file.name for file in model_files(folder)} - written)
-
-
-def _refuse_to_mix(folder: Path, strays: Collection[str]) -> None:
-    if strays:
-        raise HeadsmithError(
-            f"{folder} holds {min(strays)} of another run, which would be mixed with this "
-            "one's files. Choose another folder, or move that out of it."
-        )
+_WITH_WORDS = WEIGHT_FILES | {"tokenizer.json", "tokenizer_config.json"}
 
 
 def build(
@@ -62,7 +53,7 @@ def build(
 ) -> Build:
     """Save the hand-built circuit as an ordinary checkpoint, and return the truth about it."""
     outputs, folder = Outputs(save, html, force, out=out), check_folder(out, force)
-    _require_no_strays(folder, _WITH_WORDS)
+    require_no_strays(folder, _WITH_WORDS)
     if route == "other" and split != "redundant":
         refuse_unused("does nothing with --route other, which has one head a job", split=split)
     require_range("layers", layers, 2, 6)
@@ -124,9 +115,9 @@ def train(
     positions = positions or ("rotary" if recipe == "other" else "learned")
     plan = TrainingPlan(recipe, layers, heads, width, context, positions, steps, every, seed)
     own = {f"checkpoint-{step}" for step in plan.saved_steps}
-    _refuse_to_mix(folder, {path.name for path in folder.glob("checkpoint-*")} - own)
+    refuse_to_mix(folder, {path.name for path in folder.glob("checkpoint-*")} - own)
     for place in (folder, *folder.glob("checkpoint-*")):
-        _require_no_strays(place, _WITH_WORDS)
+        require_no_strays(place, _WITH_WORDS)
     with working():
         from headsmith.making.training.train import train as run
 
@@ -134,7 +125,7 @@ def train(
 
 
 def graft(
-    model: Source,
+    model: ModelSource,
     out: PathLike,
     *,
     part: str = "both",
@@ -174,13 +165,8 @@ def graft(
     with opened(model, tokenizer, revision, device) as ready:
         from headsmith.analysis.choosing import choose
         from headsmith.making.grafting.graft import graft as run
-        from headsmith.models.assembling import tokenizer_files
 
-        if folder.resolve() in (ready.folder, Path(ready.name).expanduser().resolve()):
-            raise HeadsmithError(
-                "--out is the source model, which is never changed. Choose another folder."
-            )
-        _require_no_strays(folder, _WEIGHTS | tokenizer_files(ready.vocabulary.tokenizer))
+        require_own_folder(folder, ready)
         if ready.description.dtype != "float32":
             raise HeadsmithError("A graft is solved in float32. Load the model with no dtype.")
         recipe = settings.fitted(ready.vocabulary, ready.context)

@@ -1,46 +1,23 @@
 """`scan`, `ablate` and `find`: the functions that measure a model on probes."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-from headsmith.api.loaded import Source, opened
-from headsmith.api.outputs import Outputs
-from headsmith.errors import HeadsmithError, refuse_unused, require_choice
-from headsmith.files import PathLike
+from headsmith.api.loaded import LARGEST_SCALE, ModelSource, opened
+from headsmith.api.outputs import Outputs, require_own_folder
+from headsmith.api.own_data import OwnData
+from headsmith.api.saved import saved_circuit
+from headsmith.errors import HeadsmithError, refuse_unused, require_choice, require_range
+from headsmith.files import PathLike, check_folder
 from headsmith.heads import HeadNames, parse_heads, read_heads
-from headsmith.probes.documents import TextSource
-from headsmith.probes.repeats import SEQUENCES, Recipe, Settings
-from headsmith.probes.windows import Corpus, window_size
+from headsmith.probes.repeats import SEQUENCES, Settings
 from headsmith.results.ablation import METHODS, Ablation, Method
+from headsmith.results.base import Result
 from headsmith.results.find import Finding
 from headsmith.results.scan import Scan
 
-if TYPE_CHECKING:
-    from headsmith.models.model import Model
-
-
-@contextmanager
-def _prepared(
-    opening: AbstractContextManager["Model"],
-    settings: Settings,
-    text: Any,
-    field: str | None,
-    window: int | None,
-) -> Iterator[tuple["Model", Recipe, Corpus | None]]:
-    if text is None:
-        refuse_unused("does nothing without --text", field=field, window=window)
-    source = None if text is None else TextSource(text, field)
-    with opening as model, ExitStack() as stack:
-        recipe, corpus = settings.fitted(model.vocabulary, model.context), None
-        if source:
-            corpus = Corpus(source, model.vocabulary, window_size(window, model.context))
-            stack.callback(corpus.close)
-        yield model, recipe, corpus
-
 
 def scan(
-    model: Source,
+    model: ModelSource,
     *,
     sequences: int = SEQUENCES,
     length: int | None = None,
@@ -63,19 +40,26 @@ def scan(
     """
     outputs = Outputs(save, html, force, reads=[model, text])
     settings = Settings(probe, sequences, length, seed)
-    opening = opened(model, tokenizer, revision, device, dtype)
-    with _prepared(opening, settings, text, field, window) as (ready, recipe, corpus):
+    data = OwnData(text, field, window, None)
+    with (
+        opened(model, tokenizer, revision, device, dtype) as ready,
+        data.tokenized(ready) as (corpus, _),
+    ):
         from headsmith.analysis.scan import scan as run
 
-        return outputs.write(run(ready, recipe, corpus))
+        return outputs.write(run(ready, settings.fitted(ready.vocabulary, ready.context), corpus))
 
 
 def ablate(
-    model: Source,
+    model: ModelSource,
     heads: HeadNames | None = None,
     *,
     each: bool = False,
     method: str = "mean",
+    scale: float = 0.0,
+    circuit: PathLike | Result | None = None,
+    out: PathLike | None = None,
+    prompts: Any = None,
     sequences: int = SEQUENCES,
     length: int | None = None,
     seed: int = 0,
@@ -93,30 +77,57 @@ def ablate(
 ) -> Ablation:
     """Remove `heads` together, or with `each` one at a time (every head, if none is named).
 
-    A removed head outputs its mean, its output on other probes ("resample"), or zero.
+    A removed head outputs its mean, its output on other probes ("resample"), or zero; `scale`
+    multiplies its departure from that instead. `circuit` gives a saved `find`'s induction heads.
+    `prompts` is a path or records with a prompt and an answer; see `result.prompts`.
     """
-    outputs = Outputs(save, html, force, reads=[model, text])
-    settings = Settings(probe, sequences, length, seed)
+    outputs = Outputs(save, html, force, reads=[model, text, prompts, circuit], out=out)
+    settings, named = Settings(probe, sequences, length, seed), read_heads(heads)
     require_choice("method", method, METHODS)
-    if method == "resample" and text is not None:
+    require_range("scale", scale, -LARGEST_SCALE, LARGEST_SCALE, whole=False)
+    if method == "resample":
+        reason = "has no other probes to resample from, as --method resample needs"
+        refuse_unused(reason, text=text is not None, prompts=prompts is not None, out=out)
+    if each:
+        refuse_unused("saves one model, and --each makes many", out=out)
+    if text is not None and prompts is not None and method == "mean":
+        refuse_unused("could hold the means of --text or of --prompts, but not both", out=out)
+    if named:
+        refuse_unused("chooses the heads, and some were named too", circuit=circuit)
+    found, folder = saved_circuit(circuit), None if out is None else check_folder(out, force)
+    if not (named or each or found):
         raise HeadsmithError(
-            "A text has no other probes to resample from. Use --method mean or zero."
+            "No head was named. Name some, such as 3.5 3.6, or use --each or --circuit."
         )
-    if not (named := read_heads(heads)) and not each:
-        raise HeadsmithError("No head was named. Name some, such as 3.5 3.6, or use --each.")
-    opening = opened(model, tokenizer, revision, device, dtype)
-    with _prepared(opening, settings, text, field, window) as (ready, recipe, corpus):
+    data = OwnData(text, field, window, prompts)
+    with opened(model, tokenizer, revision, device, dtype) as ready, data.tokenized(ready) as own:
+        from headsmith.analysis.ablation import Request, heads_of
         from headsmith.analysis.ablation import ablate as run
 
-        chosen = parse_heads(named, ready.layers, ready.heads)
-        return outputs.write(run(ready, recipe, chosen, each, cast(Method, method), corpus))
+        if folder:
+            require_own_folder(folder, ready)
+        chosen = (
+            heads_of(found, ready, each) if found else parse_heads(named, ready.layers, ready.heads)
+        )
+        request = Request(
+            heads=chosen,
+            each=each,
+            method=cast(Method, method),
+            scale=scale,
+            circuit=found,
+            out=folder,
+        )
+        return outputs.write(
+            run(ready, settings.fitted(ready.vocabulary, ready.context), request, *own)
+        )
 
 
 def find(
-    model: Source,
+    model: ModelSource,
     *,
     previous: HeadNames | None = None,
     induction: HeadNames | None = None,
+    prompts: Any = None,
     sequences: int = SEQUENCES,
     length: int | None = None,
     seed: int = 0,
@@ -135,17 +146,19 @@ def find(
     """Find the circuit, prove it by intervention, and compare its weights with the hand-built ones.
 
     Heads named in `previous` or `induction` take the place of the search for that role.
+    With `prompts`, `result.prompts` says how much of that task the circuit carries.
     """
-    outputs = Outputs(save, html, force, reads=[model, text])
+    outputs = Outputs(save, html, force, reads=[model, text, prompts])
     settings = Settings(probe, sequences, length, seed)
     named = read_heads(previous), read_heads(induction)
     if both := set(named[0]) & set(named[1]):
         raise HeadsmithError(
             f"{min(both)} is in both --previous and --induction. Give it one role."
         )
-    opening = opened(model, tokenizer, revision, device, dtype)
-    with _prepared(opening, settings, text, field, window) as (ready, recipe, corpus):
+    data = OwnData(text, field, window, prompts)
+    with opened(model, tokenizer, revision, device, dtype) as ready, data.tokenized(ready) as own:
         from headsmith.analysis.find import find as run
 
         first, second = (parse_heads(heads, ready.layers, ready.heads) for heads in named)
-        return outputs.write(run(ready, recipe, first, second, corpus))
+        recipe = settings.fitted(ready.vocabulary, ready.context)
+        return outputs.write(run(ready, recipe, first, second, *own))

@@ -54,4 +54,6 @@ def trace_in(
         chosen = choose(model, recipe, saved)
         roles = {"previous_token": chosen.previous, "induction": chosen.induction}
         groups = {role: heads for role, heads in roles.items() if heads}
-        return trace_model(model, given, ids, groups, chosen.by, recipe.describe(chosen.lab.probes))
+        return trace_model(
+            model, given, ids, groups, chosen.by, recipe.describe(chosen.experiment.probes)
+        )

@@ -2,16 +2,20 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from headsmith.api import display
 from headsmith.errors import HeadsmithError
 from headsmith.files import MODEL_FILE, PathLike, check_file, model_files, write_text
 from headsmith.results.base import Result
 
+if TYPE_CHECKING:
+    from headsmith.models.model import Model
+
+WEIGHT_FILES = {"config.json", "generation_config.json", "model.safetensors"}
 Kind = TypeVar("Kind", bound=Result)
 _TELLTALE = re.compile(r"tokenizer.*|.*\.(safetensors|bin)")  # a folder with one holds a model
 
@@ -73,3 +77,27 @@ class Outputs:
         if self.html is not None:
             write_text(self.html, display.page(result), self.force)
         return result
+
+
+def require_no_strays(folder: Path, written: Set[str]) -> None:
+    """Any file of a model that is not written over would be read as part of the new one."""
+    refuse_to_mix(folder, {file.name for file in model_files(folder)} - written)
+
+
+def refuse_to_mix(folder: Path, strays: Collection[str]) -> None:
+    if strays:
+        raise HeadsmithError(
+            f"{folder} holds {min(strays)} of another run, which would be mixed with this "
+            "one's files. Choose another folder, or move that out of it."
+        )
+
+
+def require_own_folder(folder: Path, source: "Model") -> None:
+    """For a changed copy of `source`."""
+    from headsmith.models.assembling import tokenizer_files
+
+    if folder.resolve() in (source.folder, Path(source.name).expanduser().resolve()):
+        raise HeadsmithError(
+            "--out is the source model, which is never changed. Choose another folder."
+        )
+    require_no_strays(folder, WEIGHT_FILES | tokenizer_files(source.vocabulary.tokenizer))

@@ -43,6 +43,7 @@ def find(
     induction: Annotated[
         list[str] | None, value("HEADS", "Test these as the induction heads, such as 3.5,3.6.")
     ] = None,
+    prompts: o.Prompts = None,
     sequences: o.Sequences = 8,
     length: o.Length = None,
     seed: o.Seed = 0,
@@ -136,6 +137,12 @@ def ablate(
     method: Annotated[
         str, value("NAME", "What a removed head outputs: mean, resample or zero.")
     ] = "mean",
+    scale: Annotated[
+        float, value("F", "Multiply the heads' departure from that by F; 0 removes them.")
+    ] = 0.0,
+    circuit: o.Circuit = None,
+    out: Annotated[str | None, value("DIR", "Save the edited model as a checkpoint.")] = None,
+    prompts: o.Prompts = None,
     sequences: o.Sequences = 8,
     length: o.Length = None,
     seed: o.Seed = 0,
@@ -151,7 +158,7 @@ def ablate(
     html: o.Html = None,
     force: o.Force = False,
 ) -> None:
-    """Remove heads and measure the effect."""
+    """Remove heads, measure the effect, and save the model without them."""
     run("ablate", locals())
 
 

@@ -44,6 +44,10 @@ Field = Annotated[
 Window = Annotated[
     int | None, value("N", "Tokens in each piece of the text.", "Text", "512, if they fit")
 ]
+Prompts = Annotated[
+    Path | None,
+    value("FILE", "Also measure on this task: JSON or CSV with a prompt and an answer.", "Text"),
+]
 Circuit = Annotated[str | None, value("RESULT.json", "Take the heads from a saved find.")]
 
 Out = Annotated[str, value("DIR", "The folder to write.")]

@@ -41,8 +41,9 @@ def adjusted(network: Any, precision: torch.dtype) -> Any:
             network.set_submodule(path, _TanhGelu())
         if getattr(part, "slow_but_exact", False) and part.pretraining_tp > 1:
             # This path of bloom's bypasses the projection's hook, and leaves out its bias.
-            part.slow_but_exact = False
-            (part.dense if hasattr(part, "dense") else part.dense_4h_to_h).bias = None
+            part.slow_but_exact = config.slow_but_exact = False
+            dense = part.dense if hasattr(part, "dense") else part.dense_4h_to_h
+            dense.bias = nn.Parameter(torch.zeros_like(dense.bias), requires_grad=False)
         if type(part).__name__ == "FalconAttention":
             part.register_forward_pre_hook(_alibi_once, with_kwargs=True)
     return network

@@ -14,7 +14,7 @@ _OUTPUT_PROJECTIONS = ("o_proj", "dense", "c_proj", "out_proj", "wo")
 
 
 @dataclass(frozen=True)
-class Block:
+class Layer:
     module: nn.Module
     attention: nn.Module  # returns the pattern
     output: nn.Module  # the output projection, whose input is z
@@ -27,7 +27,7 @@ def unsupported(model_type: str, reason: str) -> HeadsmithError:
     )
 
 
-def locate_blocks(decoder: nn.Module, config: Any) -> tuple[nn.Module, list[Block]]:
+def locate_blocks(decoder: nn.Module, config: Any) -> tuple[nn.Module, list[Layer]]:
     """The module that holds the blocks, and the blocks in order."""
     depth = getattr(config, "num_hidden_layers", None)
     for holder in decoder.modules():
@@ -41,10 +41,10 @@ def locate_blocks(decoder: nn.Module, config: Any) -> tuple[nn.Module, list[Bloc
     raise unsupported(config.model_type, "no layers with attention heads were found in it")
 
 
-def _block(module: nn.Module) -> Block | None:
+def _block(module: nn.Module) -> Layer | None:
     for part in module.modules():
         if "Attention" in type(part).__name__ and (output := first_of(part, _OUTPUT_PROJECTIONS)):
-            return Block(module, part, output)
+            return Layer(module, part, output)
     return None
 
 

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -44,23 +45,34 @@ def free_memory(device: torch.device) -> int:
 
 
 def _container_room() -> Iterator[int]:
-    """Under each control group that holds this process. psutil sees only the whole machine."""
-    lines = _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else []
+    """psutil sees only the whole machine."""
+    for limit, usage, prefix in _limited_groups(_MEMBERSHIPS, _GROUPS):
+        with suppress(OSError, ValueError):
+            lines = limit.with_name("memory.stat").read_text().splitlines()
+            stat = dict(map(str.split, lines))
+            files = sum(int(stat.get(f"{prefix}{a}_file", 0)) for a in ("active", "inactive"))
+            yield int(limit.read_text()) - int(usage.read_text()) + files  # they can be dropped
+
+
+@cache
+def _limited_groups(memberships: Path, groups: Path) -> list[tuple[Path, Path, str]]:
+    """Of each control group that limits this process: two files, and its statistics' prefix."""
+    found = []
+    lines = memberships.read_text().splitlines() if memberships.exists() else []
     for _, controllers, path in (line.split(":", 2) for line in lines):
         if not controllers:  # version 2
-            root, files, prefix = _GROUPS, ("memory.max", "memory.current"), ""
+            root, limit, usage, prefix = groups, "memory.max", "memory.current", ""
         elif "memory" in controllers.split(","):
-            root, prefix = _GROUPS / "memory", "total_"
-            files = ("memory.limit_in_bytes", "memory.usage_in_bytes")
+            root, prefix = groups / "memory", "total_"
+            limit, usage = "memory.limit_in_bytes", "memory.usage_in_bytes"
         else:
             continue
         own = Path(path.lstrip("/"))
         for group in (root / part for part in (own, *own.parents)):
             with suppress(OSError, ValueError):  # not mounted here, or the limit reads "max"
-                limit, used = (int((group / name).read_text()) for name in files)
-                stat = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
-                cache = sum(int(stat.get(f"{prefix}{a}_file", 0)) for a in ("active", "inactive"))
-                yield limit - used + cache
+                if int((group / limit).read_text()) < psutil.virtual_memory().total:
+                    found.append((group / limit, group / usage, prefix))
+    return found
 
 
 def _address_room() -> Iterator[int]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from headsmith.errors import HeadsmithError, require_choice
-from headsmith.models import checkpoint, devices, hub, twin
+from headsmith.models import checkpoint, copies, devices, hub
 from headsmith.models.adjusting import adjusted
 from headsmith.models.checkpoint import Architecture
 from headsmith.models.checks import check_hooks
@@ -51,15 +51,15 @@ def open_model(
             assert folder is not None
             return checkpoint.read_network(folder, name, architecture, wanted, target)
     else:
-        twin.require_transformers_model(source, revision)
+        copies.require_transformers_model(source, revision)
         name = source.name_or_path or type(source).__name__
-        commit = twin.commit_of(source)
+        commit = copies.commit_of(source)
         if tokenizer is None:
-            tokenizer = twin.own_tokenizer(source.name_or_path, commit)
+            tokenizer = copies.own_tokenizer(source.name_or_path, commit)
         moved = devices.choose_device(device) if device else None
 
         def network(wanted: torch.dtype | None) -> Any:
-            return twin.twin_of(source, name, wanted, moved)
+            return copies.private_copy(source, name, wanted, moved)
 
     def opened(wanted: torch.dtype) -> Model:
         weights = network(None if wanted == torch.float32 else wanted)
@@ -85,7 +85,7 @@ class Kept:
 
     def _state(self) -> Any:
         if self.model.folder is None:
-            return twin.state_of(self.source)
+            return copies.state_of(self.source)
         files = [*self.model.folder.glob("*.safetensors"), *self.model.folder.glob("*.bin")]
         return {s.st_ino: (s.st_size, s.st_mtime_ns) for s in map(Path.stat, files)}
 

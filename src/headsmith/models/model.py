@@ -114,30 +114,22 @@ class Model:
         self.run(tokens, Plan(record=recording, streams_only=streams_only, stop=stop))
         return recording
 
-    def final_state(self, tokens: np.ndarray, scored: slice, plan: Plan) -> Tensor:
-        """What the unembedding reads at the scored positions."""
+    def final_state(self, tokens: np.ndarray, scored: tuple[np.ndarray, ...], plan: Plan) -> Tensor:
+        """What the unembedding reads at each scored (sequence, position)."""
         if not plan.watch and (plan.resume or not plan.record):
-            tokens = tokens[:, : scored.stop]  # nothing later is read
-        hidden = self.run(tokens, replace(plan, needed=scored))
+            tokens = tokens[:, : scored[1].max(initial=0) + 1]  # nothing later is read
+        needed = tuple(map(self.tensor, scored))
+        hidden = self.run(tokens, replace(plan, needed=needed))
         assert hidden is not None
-        return hidden[:, scored]
-
-    def judge(self, tokens: np.ndarray, scored: slice, plan: Plan) -> tuple[Tensor, Tensor]:
-        """Loss and top-1 success on the token after each scored position."""
-        targets = self.tensor(tokens[:, 1:][:, scored])
-        return self.unembedding.judge(self.final_state(tokens, scored, plan), targets)
+        return hidden[tuple(index.to(hidden.device) for index in needed)]
 
     @cached_property
     def description(self) -> ModelRecord:
-        digest = xxhash.xxh3_128()
-        for _, parameter in sorted(self.network.named_parameters(), key=lambda item: item[0]):
-            for piece in stored(parameter).detach().flatten().split(_HASHED_AT_ONCE):
-                digest.update(piece.cpu().float().numpy().data)
         return ModelRecord(
             id=self.name,
             revision=self.revision,
             commit=self.commit,
-            fingerprint=digest.hexdigest(),
+            fingerprint=fingerprint_of(self.network),
             family=self.config.model_type,
             layers=self.layers,
             heads=self.heads,
@@ -145,6 +137,14 @@ class Model:
             device=str(self.device),
             has_tokenizer=self.vocabulary.tokenizer is not None,
         )
+
+
+def fingerprint_of(network: nn.Module) -> str:
+    digest = xxhash.xxh3_128()
+    for _, parameter in sorted(network.named_parameters(), key=lambda item: item[0]):
+        for piece in stored(parameter).detach().flatten().split(_HASHED_AT_ONCE):
+            digest.update(piece.cpu().float().numpy().data)
+    return digest.hexdigest()
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

@@ -33,8 +33,10 @@ def sample(model: Model) -> Sample:
         repeated = [pattern.diagonal(-back, 2, 3)[..., -run:] for back in (1, run, run - 1)]
         scores.append(torch.stack([part.float().mean((0, 2)) for part in repeated], -1).cpu())
 
+    sequence, position = np.mgrid[: len(tokens), run + 1 : 2 * run].reshape(2, -1)
     with model.at_work():
-        loss, _ = model.judge(tokens, slice(run + 1, 2 * run), Plan(watch=watch))
+        states = model.final_state(tokens, (sequence, position), Plan(watch=watch))
+        loss, _ = model.unembedding.judge(states, model.tensor(tokens[sequence, position + 1]))
     return Sample(torch.stack(scores), float(loss.mean()))
 
 

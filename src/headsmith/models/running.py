@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from headsmith.models import chunked
-from headsmith.models.anatomy import Block, main_tensor
+from headsmith.models.anatomy import Layer, main_tensor
 
 if TYPE_CHECKING:
     from headsmith.models.model import Model
@@ -49,7 +49,7 @@ class Plan:
     resume: tuple[Recording, int] | None = None  # a run that is the same up to this layer's z
     streams_only: bool = False  # of the recording
     stop: int | None = None  # the first layer that is not needed
-    needed: slice | None = None  # the only positions at which the output is read
+    needed: tuple[Tensor, ...] | None = None  # the only (sequence, position) whose output is read
 
 
 class _Stopped(Exception):
@@ -70,7 +70,8 @@ class Pass(ExitStack):
             self._resume(*plan.resume, tokens.shape[1])
         for layer in range(first, model.layers):
             self._hook(layer, model.blocks[layer])
-        if plan.needed and (plan.resume or not plan.record):  # a whole run is recorded whole
+        # A whole run is recorded whole.
+        if plan.needed and len(plan.needed[0]) and (plan.resume or not plan.record):
             self._narrow_last_mlp(plan.needed)
         long = tokens.shape[1] > 2 * chunked.QUERIES and model.can_chunk
         model.config._attn_implementation = chunked.NAME if long else "eager"
@@ -107,7 +108,7 @@ class Pass(ExitStack):
             output = restored(earlier.mlp[layer])  # falcon adds to it in place, hence the clone
             self._set(model.mlp(layer), "forward", lambda *_, **__: output.clone())
 
-    def _narrow_last_mlp(self, needed: slice) -> None:
+    def _narrow_last_mlp(self, needed: tuple[Tensor, ...]) -> None:
         """Nothing attends to the last MLP's output, so it only runs where that is read."""
         model, last = self.model, self.model.layers - 1
         if model.family is None or model.family.mlp != "mlp":
@@ -117,14 +118,15 @@ class Pass(ExitStack):
         forward = model.mlp(last).forward
 
         def narrowed(x: Tensor) -> Any:
-            output = forward(x[:, needed].contiguous())
+            places = tuple(index.to(x.device) for index in needed)
+            output = forward(x[places][None])
             padded = torch.zeros_like(x)
-            padded[:, needed] = main_tensor(output)
+            padded[places] = main_tensor(output)[0]
             return (padded, *output[1:]) if isinstance(output, tuple) else padded
 
         self._set(model.mlp(last), "forward", narrowed)
 
-    def _hook(self, layer: int, block: Block) -> None:
+    def _hook(self, layer: int, block: Layer) -> None:
         plan, hold = self.plan, self.enter_context
         hold(block.module.register_forward_pre_hook(partial(self._enter, layer), with_kwargs=True))
         if (plan.record and not plan.streams_only) or layer in plan.edits:
@@ -155,7 +157,7 @@ class Pass(ExitStack):
         if self.plan.watch and output[1] is not None:
             self.plan.watch(layer, 0, output[1])
 
-    def _record(self, record: Recording, layer: int, block: Block) -> None:
+    def _record(self, record: Recording, layer: int, block: Layer) -> None:
         def call(_: nn.Module, __: Any, kwargs: dict[str, Any]) -> None:
             wanted = ("attention_mask", "position_embeddings", "alibi")
             record.calls[layer] = {name: kwargs.get(name) for name in wanted}

@@ -111,16 +111,21 @@ class Vocabulary:
                 )
         return list(ids[1:] if ids[:1] == self.lead else ids)
 
-    def chat(self, messages: list[dict[str, Any]]) -> str:
-        """A conversation as the model's own template writes it, in transformers' sandbox."""
+    def chat(self, messages: list[dict[str, Any]], reply: bool = False) -> str:
+        """A conversation as the model's own template writes it, in transformers' sandbox.
+
+        With `reply`, it ends where the assistant's answer begins or goes on.
+        """
+        begun = messages[-1]["role"] == "assistant"
+        ending = {"continue_final_message" if begun else "add_generation_prompt": reply}
         self._require_tokenizer()
         if not self.tokenizer.chat_template:
             raise HeadsmithError(
-                "The text holds chat messages, and this model's tokenizer has no chat template. "
+                "These are chat messages, and this model's tokenizer has no chat template. "
                 "Use a chat model, or give each conversation as one string."
             )
         try:
-            return str(self.tokenizer.apply_chat_template(messages, tokenize=False))
+            return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **ending))
         except Exception as error:  # a template raises whatever its author chose
             raise HeadsmithError(
                 f"The model's chat template refuses a conversation ({first_line(error)}). Give "
@@ -133,6 +138,11 @@ class Vocabulary:
                 "This model has no tokenizer, so it cannot read text. "
                 "From Python, pass tokenizer= or give a list of token ids."
             )
+
+    def decode(self, ids: Sequence[int]) -> str:
+        if self.tokenizer is None:
+            return " ".join(self.labels(ids))
+        return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
     @cached_property
     def joint(self) -> str:

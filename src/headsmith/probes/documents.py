@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
-from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 from headsmith.errors import HeadsmithError
@@ -17,7 +15,12 @@ from headsmith.probes.records import (
     File,
     PlainText,
     Record,
+    existing_file,
+    is_chat,
+    is_ids,
+    plain,
     records_of,
+    require_messages,
     same_name,
 )
 
@@ -44,7 +47,8 @@ class TextSource:
         self.file: File | None = None
         columns = [field or "text"]
         if isinstance(text, os.PathLike) or (isinstance(text, str) and _names_a_file(text)):
-            self.file = File(None if os.fspath(text) == "-" else _existing(text), columns)
+            words = " To mean these words themselves, put them in a list."
+            self.file = File(existing_file(text, words if isinstance(text, str) else ""), columns)
         elif isinstance(text, bytes) or not isinstance(text, Iterable):
             raise HeadsmithError(
                 f"text is a {type(text).__name__}. Give a path, strings or token ids."
@@ -61,11 +65,11 @@ class TextSource:
             yield from self._documents_in(record)
 
     def _given_records(self) -> Iterator[Record]:
-        values = _plain(self.given)
+        values = plain(self.given)
         records = records_of([values] if isinstance(values, str | Mapping) else values, "text")
         opening = list(islice(records, 2))
         items = [record.value for record in opening]
-        if _is_ids(items) or (_is_chat(items) and not self.field):
+        if is_ids(items) or (is_chat(items) and not self.field):
             return records_of([[record.value for record in chain(opening, records)]], "text")
         if len(items) > 1 and all(isinstance(x, str) and os.path.isfile(x) for x in items):
             raise HeadsmithError(
@@ -79,12 +83,12 @@ class TextSource:
 
     def _documents_in(self, record: Record, outermost: bool = True) -> Iterator[Document]:
         """A record is one document, or else an array or a batch of them."""
-        value, mask = _plain(record.value), None
+        value, mask = plain(record.value), None
         if from_field := isinstance(value, Mapping):
-            value, mask = _plain(self._field_of(record)), _plain(value.get("attention_mask"))
+            value, mask = plain(self._field_of(record)), plain(value.get("attention_mask"))
         if not isinstance(value, str | bytes | Mapping) and isinstance(value, Iterable):
-            value = list(map(_plain, value))
-        records = self.field and not from_field and isinstance(value, list) and _is_chat(value)
+            value = list(map(plain, value))
+        records = self.field and not from_field and isinstance(value, list) and is_chat(value)
         if not records and (document := _document(record, value, mask)):
             if not from_field:
                 self._refuse_field(record.place)
@@ -127,40 +131,12 @@ def _names_a_file(text: str) -> bool:
     return text == "-" or os.path.exists(path) or bool(one_word or named_like_one)
 
 
-def _existing(text: str | os.PathLike[str]) -> Path:
-    path = Path(os.path.expanduser(text))
-    words = " To mean these words themselves, put them in a list." if isinstance(text, str) else ""
-    if os.path.isdir(path):
-        raise HeadsmithError(f"{text} is a folder. Give one text, JSON or CSV file.{words}")
-    if not os.path.exists(path):
-        raise HeadsmithError(
-            f"There is no file {text}. If you meant a file, check its path.{words}"
-        )
-    return path
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
-def _is_ids(items: list[Any]) -> bool:
-    return bool(items) and isinstance(_plain(items[0]), Integral)
-
-
-def _is_chat(items: list[Any]) -> bool:
-    return bool(items) and isinstance(items[0], Mapping) and {"role", "content"} <= set(items[0])
-
-
 def _document(record: Record, value: Any, mask: Any) -> Document | None:
     if isinstance(value, str):
         return Document(record.number, _pieces(value))
-    if isinstance(value, list) and _is_chat(value):
-        if not all(
-            _is_chat([m]) and (m["content"] is not None or "tool_calls" in m) for m in value
-        ):
-            raise HeadsmithError(f"A message in {record.place} lacks its role or content. Add it.")
-        return Document(record.number, messages=value)
-    if not isinstance(value, list) or (value and not _is_ids(value)):
+    if isinstance(value, list) and is_chat(value):
+        return Document(record.number, messages=require_messages(value, record.place))
+    if not isinstance(value, list) or (value and not is_ids(value)):
         return None
     if mask is None:
         return Document(record.number, ids=value)

@@ -15,10 +15,6 @@ class Matches:
     distance: np.ndarray  # by query: from the nearest earlier occurrence; 0 for none
     predicted: np.ndarray  # by query: some earlier occurrence was followed by the right token
 
-    @property
-    def induction(self) -> np.ndarray:
-        return np.pad(self.earlier[:, :-1], ((0, 0), (1, 0)))
-
 
 def matches_in(tokens: np.ndarray, blank: tuple[int, ...]) -> Matches:
     """Tokens in `blank`, such as the start token, match nothing."""

@@ -3,12 +3,14 @@
 import csv
 import io
 import json
+import os
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain, islice
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +45,42 @@ class PlainText:
 
 def same_name(a: object, b: str) -> bool:
     return str(a).strip().casefold() == b.strip().casefold()
+
+
+def plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def is_ids(items: list[Any]) -> bool:
+    return bool(items) and isinstance(plain(items[0]), Integral)
+
+
+def is_chat(items: list[Any]) -> bool:
+    return bool(items) and isinstance(items[0], Mapping) and {"role", "content"} <= set(items[0])
+
+
+def require_messages(messages: list[Any], place: str) -> list[dict[str, Any]]:
+    """A template would write a missing content as "None"."""
+    for message in messages:
+        if not is_chat([message]) or (
+            message.get("content") is None and "tool_calls" not in message
+        ):
+            raise HeadsmithError(f"A message in {place} lacks its role or content. Add it.")
+    return messages
+
+
+def existing_file(name: str | os.PathLike[str], advice: str = "") -> Path | None:
+    """None for "-", which is standard input."""
+    if os.fspath(name) == "-":
+        return None
+    path = Path(os.path.expanduser(name))
+    if os.path.isdir(path):
+        raise HeadsmithError(f"{name} is a folder. Give one file.{advice}")
+    if not os.path.exists(path):
+        raise HeadsmithError(
+            f"There is no file {name}. If you meant a file, check its path.{advice}"
+        )
+    return path
 
 
 class File:

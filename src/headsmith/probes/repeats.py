@@ -14,11 +14,10 @@ from typing import Literal, Protocol, cast
 import numpy as np
 
 from headsmith.errors import HeadsmithError, require_choice, require_range
+from headsmith.probes.task import ROLES, Expected, Role, Task, in_order_of_query, next_tokens
 from headsmith.results.base import ProbeRecord
 
 Kind = Literal["varied", "classic"]
-Role = Literal["previous_token", "duplicate_token", "induction"]
-ROLES: tuple[Role, ...] = ("previous_token", "duplicate_token", "induction")
 SEQUENCES, LENGTH, FILLERS = 8, 24, 7
 MOST_TOKENS = 4_000_000
 
@@ -47,7 +46,7 @@ class Probes:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def __getitem__(self, rows: slice) -> "Probes":
+    def __getitem__(self, rows: slice | np.ndarray) -> "Probes":
         return Probes(self.tokens[rows], self.unrepeated[rows], self.first_run[rows], self.length)
 
     @property
@@ -102,6 +101,22 @@ class Probes:
         """What a head gives to one key by spreading its attention evenly."""
         return float(np.mean(1 / (np.arange(self.positions)[queries] + 1)))
 
+    def task(self, donors: "Probes | None" = None) -> Task:
+        """Its measures are the three roles, and then resting. Removed heads read any `donors`."""
+        keys = [*map(self.keys, ROLES), np.zeros_like(self.tokens)]
+        queries = np.zeros((*self.tokens.shape, len(keys)), dtype=bool)
+        for kind, positions in enumerate([*map(self.queries, ROLES), self.unmatched]):
+            queries[:, positions, kind] = True
+        masks = np.moveaxis(queries, -1, 0)
+        pairs = [(*np.nonzero(mask), key[mask]) for mask, key in zip(masks, keys, strict=True)]
+        return Task(
+            tokens=self.tokens,
+            averaged=np.ones_like(self.tokens, dtype=bool),
+            answers=next_tokens(self.tokens, masks[ROLES.index("induction")]),
+            expected=Expected(in_order_of_query(*pairs), queries, range(len(keys))),
+            counterfactual=None if donors is None else donors.tokens,
+        )
+
     def without_repeat(self) -> "Probes":
         return replace(self, tokens=self.unrepeated)
 
@@ -129,12 +144,12 @@ class Recipe:
         shuffled = np.random.default_rng([self.seed, purpose, n, 0]).permutation(self.pool)
         run = shuffled[: self.length]
         others = np.resize(shuffled[self.length :], self.fillers + self.length)
-        fillers, stand_in = others[: self.fillers], others[self.fillers :]
+        fillers, other_run = others[: self.fillers], others[self.fillers :]
 
         def laid_out(first: np.ndarray) -> np.ndarray:
             return np.concatenate([[self.start], fillers[:before], first, fillers[before:], run])
 
-        return laid_out(run), laid_out(stand_in), 1 + before
+        return laid_out(run), laid_out(other_run), 1 + before
 
     def describe(self, probes: Probes) -> ProbeRecord:
         return ProbeRecord(

@@ -1,7 +1,7 @@
 """Documents cut into windows of token ids, kept on disk so that memory does not grow with them."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,10 +10,21 @@ import xxhash
 
 from headsmith.errors import HeadsmithError, require_range
 from headsmith.probes.documents import Document, TextSource
+from headsmith.probes.matches import matches_in
+from headsmith.probes.task import (
+    ROLES,
+    Expected,
+    Task,
+    batches,
+    in_order_of_query,
+    next_tokens,
+    padded,
+)
 from headsmith.progress import announce
 from headsmith.results.text import TextCounts
 
 WINDOW, LONGEST_WINDOW = 512, 4096
+BUCKETS = 2 ** np.arange(13)
 _HEADER = 3  # document, first token, length
 
 
@@ -139,15 +150,45 @@ def _windows(document: Document, vocabulary: Encoder, size: int) -> Iterator[Win
         yield Window(document.number, offset, np.array(lead + held))
 
 
-def batches(windows: Iterable[Window], room: Callable[[int], int]) -> Iterator[list[Window]]:
-    """Neighbours together, as many as `room` allows at the length of the longest."""
-    batch: list[Window] = []
-    longest = 0
-    for window in windows:
-        longest = max(longest, len(window.tokens))
-        if batch and len(batch) >= room(longest):
-            yield batch
-            batch, longest = [], len(window.tokens)
-        batch.append(window)
-    if batch:
-        yield batch
+def bucketed(values: np.ndarray) -> np.ndarray:
+    """… × bucket: whether a value is in 1, 2 to 3, 4 to 7 and so on. Zero is in none."""
+    return (values[..., None] >= BUCKETS) & (values[..., None] < 2 * BUCKETS)
+
+
+class WindowBatch:
+    """Windows as a task. Its measures are the three roles, then induction by each bucket."""
+
+    def __init__(self, windows: Sequence[Window], blank: tuple[int, ...]) -> None:
+        tokens = padded([window.tokens for window in windows], least=2)
+        self.windows, self.real = windows, tokens >= 0
+        self.positions = np.arange(tokens.shape[1])
+        matches = [matches_in(row, (-1, *blank)) for row in tokens]
+        earlier, prefix, distance, predicted = (
+            np.stack([getattr(one, name) for one in matches])
+            for name in ("earlier", "prefix", "distance", "predicted")
+        )
+        self.matched, self.predicted = prefix > 0, predicted[:, :-1] & self.real[:, 1:]
+        after_first = self.real & (self.positions > 0)
+        sequence, query = np.nonzero(after_first)
+        duplicates = np.nonzero(earlier)
+        keys = in_order_of_query(
+            (sequence, query, query - 1), duplicates, (*duplicates[:2], duplicates[2] + 1)
+        )
+        roles = np.stack([after_first, self.matched, self.matched], -1)
+        queries = np.concatenate([roles, bucketed(prefix), bucketed(distance)], -1)
+        kinds = [*range(len(ROLES)), *[ROLES.index("induction")] * 2 * len(BUCKETS)]
+        answers = next_tokens(tokens, self.real[:, 1:])
+        self.task = Task(tokens.clip(min=0), self.real, answers, Expected(keys, queries, kinds))
+
+    def by_position(self, values: np.ndarray) -> np.ndarray:
+        """From one for each answer to window × position, for the token after each position."""
+        grid = np.zeros(self.predicted.shape)
+        grid[self.task.scored] = values
+        return grid
+
+
+def window_batches(
+    windows: Iterable[Window], blank: tuple[int, ...], room: Callable[[int], int]
+) -> Iterator[WindowBatch]:
+    for batch in batches(windows, lambda window: (1, len(window.tokens)), room):
+        yield WindowBatch(batch, blank)

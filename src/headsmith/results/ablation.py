@@ -2,7 +2,8 @@
 
 from typing import Literal, get_args
 
-from headsmith.results.base import Estimate, ModelResult, ProbeRecord, Record
+from headsmith.results.base import Estimate, ModelRecord, ModelResult, ProbeRecord, Record
+from headsmith.results.prompts import PromptStudy
 from headsmith.results.scan import Copying
 from headsmith.results.text import TextStudy
 
@@ -18,6 +19,21 @@ class Effect(Record):
     damage: Estimate | None
 
 
+class Borrowed(Record):
+    """The saved `find` that the heads came from."""
+
+    model: ModelRecord
+    fine_tune: bool  # other weights of the same shape
+    induction_there: float  # the induction heads' mean score
+    induction_here: float
+
+
+class SavedModel(Record):
+    out: str
+    fingerprint: str
+    means_over: Literal["probes", "text", "prompts"] | None  # null for zero
+
+
 class Ablation(ModelResult):
     kind: Literal["ablate"] = "ablate"
     probes: ProbeRecord
@@ -31,6 +47,10 @@ class Ablation(ModelResult):
     effects: dict[str, float]
     details: dict[str, Effect]
     text: TextStudy | None = None
+    prompts: PromptStudy | None = None
+    scale: float = 0.0  # multiplies each head's departure from its mean; 0 removes it
+    circuit: Borrowed | None = None
+    saved: SavedModel | None = None
 
     def largest(self, count: int = 5) -> list[str]:
         """The removals that move the loss most."""

@@ -9,6 +9,7 @@ from headsmith.results.attention import Example
 from headsmith.results.base import ProbeRecord
 from headsmith.results.circuit import Circuit, Evidence, Input, Proof
 from headsmith.results.likeness import Likeness, Matrices
+from headsmith.results.prompts import PromptStudy
 from headsmith.results.scan import Copying, Scored
 
 
@@ -24,6 +25,7 @@ class Finding(Scored):
     limits: list[str]
     likeness: Likeness
     example: Example
+    prompts: PromptStudy | None = None
     _matrices: Matrices | None = PrivateAttr(default=None)
 
     def __eq__(self, other: object) -> bool:

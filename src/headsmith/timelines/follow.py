@@ -13,13 +13,15 @@ from headsmith.results.base import versions_of
 from headsmith.results.timeline import Point, Timeline
 from headsmith.timelines.reference import Reference, Request
 from headsmith.timelines.runners import Runner, in_process, on_ray
-from headsmith.timelines.sources import Checkpoint, Run, find_run
+from headsmith.timelines.sources import Checkpoint, TrainingRun, find_run
 from headsmith.timelines.store import Store
 from headsmith.timelines.transition import course_of, formed_from, mark_repeats
 
 
 class Follower:
-    def __init__(self, run: Run, reference: Reference, store: Store, runner: Runner) -> None:
+    def __init__(
+        self, run: TrainingRun, reference: Reference, store: Store, runner: Runner
+    ) -> None:
         self.run, self.reference, self.store, self.runner = run, reference, store, runner
         self.points = {reference.point.name: reference.point}
 
@@ -31,7 +33,7 @@ class Follower:
                     self._keep(saved)
                 else:
                     waiting.append(checkpoint)
-        self.runner(waiting, self.reference.yardstick, self._finish)
+        self.runner(waiting, self.reference.settings, self._finish)
         return [self.points[checkpoint.name] for checkpoint in checkpoints]
 
     def _finish(self, point: Point) -> None:
@@ -75,7 +77,7 @@ class Follower:
         """A sentence on each model that has no step of its own, and so no place on the curves."""
         found: list[Point] = []
         self.runner(
-            self.run.unplaced, replace(self.reference.yardstick, subjects=None), found.append
+            self.run.unplaced, replace(self.reference.settings, subjects=None), found.append
         )
         for point in sorted(found, key=lambda point: point.name):
             name = "The model in the folder itself" if point.name == "." else point.name
@@ -106,7 +108,7 @@ def follow(request: Request) -> Timeline:
         reference = Reference(run, request, scratch)
         subjects, versions = reference.subjects, versions_of()
         model = reference.model
-        key = (reference.probes, reference.yardstick.subjects, model.dtype, model.device, versions)
+        key = (reference.probes, reference.settings.subjects, model.dtype, model.device, versions)
         follower = Follower(run, reference, Store(request.out, key), runner)
         if request.refine:
             follower.bisect()

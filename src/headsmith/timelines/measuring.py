@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import Experiment, run_experiment
 from headsmith.analysis.likeness.arrays import excerpt
 from headsmith.analysis.likeness.comparison import Comparison
 from headsmith.analysis.likeness.identities import diagonal, summed
@@ -24,7 +24,7 @@ EXCERPT = 24  # smaller than `find`'s, since there are three for each of hundred
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class RunSettings:
     """What is the same for every checkpoint."""
 
     recipe: Recipe
@@ -40,51 +40,53 @@ def gap(checkpoint: Checkpoint, error: HeadsmithError) -> Point:
     return Point(step=checkpoint.step, name=checkpoint.name, status="missing", note=note)
 
 
-def fetch_and_measure(checkpoint: Checkpoint, yardstick: Yardstick) -> Point:
+def fetch_and_measure(checkpoint: Checkpoint, settings: RunSettings) -> Point:
     try:
         with isolated(), listening(lambda *_: None), checkpoint.fetched(None) as folder:
-            return measure(checkpoint, folder, yardstick)
+            return measure(checkpoint, folder, settings)
     except NoWeights as error:
         return gap(checkpoint, error)
 
 
-def measure(checkpoint: Checkpoint, folder: Path, yardstick: Yardstick) -> Point:
+def measure(checkpoint: Checkpoint, folder: Path, settings: RunSettings) -> Point:
     """A checkpoint that cannot be read, or has diverged, is a gap and does not end the run."""
     try:
         with naming_machine_faults():
-            return _measure(checkpoint, folder, yardstick)
+            return _measure(checkpoint, folder, settings)
     except MachineFault:
         raise
     except HeadsmithError as error:
         return gap(checkpoint, error)
 
 
-def _measure(checkpoint: Checkpoint, folder: Path, yardstick: Yardstick) -> Point:
-    model = yardstick.lineage.open(folder, yardstick.device, yardstick.dtype)
-    if (model.layers, model.heads, model.vocabulary.size) != yardstick.shape:
+def _measure(checkpoint: Checkpoint, folder: Path, settings: RunSettings) -> Point:
+    model = settings.lineage.open(folder, settings.device, settings.dtype)
+    if (model.layers, model.heads, model.vocabulary.size) != settings.shape:
         raise HeadsmithError(
             "Its layers, heads or vocabulary are not those of the last checkpoint."
         )
     with model.at_work():
-        lab = Lab(model, yardstick.recipe.draw(), record=yardstick.subjects is not None)
-        return point_of(lab, checkpoint, yardstick)
+        experiment = run_experiment(
+            model, settings.recipe.draw(), record=settings.subjects is not None
+        )
+        return point_of(experiment, checkpoint, settings)
 
 
-def point_of(lab: Lab, checkpoint: Checkpoint, yardstick: Yardstick) -> Point:
-    subjects = yardstick.subjects
-    parts = _likeness(Comparison(lab, yardstick.recipe.seed, subjects)) if subjects else {}
+def point_of(experiment: Experiment, checkpoint: Checkpoint, settings: RunSettings) -> Point:
+    subjects = settings.subjects
+    parts = _likeness(Comparison(experiment, settings.recipe.seed, subjects)) if subjects else {}
     return Point(
         step=checkpoint.step,
         name=checkpoint.name,
         status="ok",
         commit=checkpoint.commit,
-        fingerprint=lab.model.description.fingerprint,
-        induction=lab.score("induction", lab.best("induction")),
-        previous_token=lab.score("previous_token", lab.best("previous_token")),
-        copy_accuracy=lab.intact.accuracy.mean(),
-        loss=lab.intact.loss.mean(),
+        fingerprint=experiment.model.description.fingerprint,
+        induction=experiment.score("induction", experiment.best("induction")),
+        previous_token=experiment.score("previous_token", experiment.best("previous_token")),
+        copy_accuracy=experiment.intact.accuracy.mean(),
+        loss=experiment.intact.loss.mean(),
         likeness={part: score for part, (score, _) in parts.items()},
-        heads=head_scores(lab),
+        heads=head_scores(experiment),
         excerpts={part: excerpt(m[:EXCERPT, :EXCERPT]) for part, (_, m) in parts.items()},
     )
 

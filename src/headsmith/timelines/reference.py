@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from headsmith.analysis.choosing import choose
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import run_experiment
 from headsmith.analysis.likeness.contexts import TOKENS
 from headsmith.analysis.scan import chance_of
-from headsmith.analysis.subjects import stand_ins
+from headsmith.analysis.subjects import best_scoring
 from headsmith.errors import HeadsmithError, MachineFault, naming_machine_faults
 from headsmith.models.checkpoint import given_tokenizer, read_tokenizer
 from headsmith.models.hub import NoWeights
 from headsmith.models.loading import Lineage, open_model
 from headsmith.models.model import Model
 from headsmith.probes.repeats import Settings
-from headsmith.timelines.measuring import EXCERPT, Yardstick, point_of
-from headsmith.timelines.sources import Checkpoint, Run
+from headsmith.timelines.measuring import EXCERPT, RunSettings, point_of
+from headsmith.timelines.sources import Checkpoint, TrainingRun
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class Request:
 
 
 class Reference:
-    def __init__(self, run: Run, request: Request, scratch: Path | None) -> None:
+    def __init__(self, run: TrainingRun, request: Request, scratch: Path | None) -> None:
         self.request, self.tokenizer = request, given_tokenizer(request.tokenizer)
         self.final: set[str] = set()  # fingerprints of the final weights
         if run.main:
@@ -57,7 +57,7 @@ class Reference:
             self.tokenizer = self.tokenizer or read_tokenizer(place, checkpoint.name)
         return open_model(folder, self.tokenizer, None, self.request.device, self.request.dtype)
 
-    def _try(self, run: Run, checkpoint: Checkpoint, folder: Path) -> str | None:
+    def _try(self, run: TrainingRun, checkpoint: Checkpoint, folder: Path) -> str | None:
         """Why this checkpoint will not do, if it will not."""
         try:
             with naming_machine_faults():
@@ -78,12 +78,12 @@ class Reference:
         request, vocabulary = self.request, model.vocabulary
         recipe = request.settings.fitted(vocabulary, model.context)
         if request.scores_only:
-            lab = Lab(model, recipe.draw(), record=False)
-            self.subjects = stand_ins(lab)
+            experiment = run_experiment(model, recipe.draw(), record=False)
+            self.subjects = best_scoring(experiment)
         else:
             chosen = choose(model, recipe, None)
-            lab, self.subjects = chosen.lab, chosen.subjects
-        self.yardstick = Yardstick(
+            experiment, self.subjects = chosen.experiment, chosen.subjects
+        self.settings = RunSettings(
             recipe=recipe,
             subjects=None if request.scores_only else self.subjects,
             lineage=Lineage.of(model, folder),
@@ -91,8 +91,8 @@ class Reference:
             device=request.device,
             dtype=request.dtype,
         )
-        self.point = point_of(lab, checkpoint, self.yardstick)
+        self.point = point_of(experiment, checkpoint, self.settings)
         where = {"id": request.source, "revision": checkpoint.name, "commit": self.point.commit}
         self.model = model.description.model_copy(update=where)
-        self.probes, self.chance = recipe.describe(lab.probes), chance_of(lab)
+        self.probes, self.chance = recipe.describe(experiment.probes), chance_of(experiment)
         self.labels = vocabulary.separate_labels(vocabulary.pool(TOKENS)[:EXCERPT])

@@ -17,29 +17,29 @@ from headsmith.errors import HeadsmithError, MachineFault
 from headsmith.models.hub import NoWeights
 from headsmith.progress import listening
 from headsmith.results.timeline import Point
-from headsmith.timelines.measuring import Yardstick, fetch_and_measure, gap, measure
+from headsmith.timelines.measuring import RunSettings, fetch_and_measure, gap, measure
 from headsmith.timelines.sources import Checkpoint
 
 Finish = Callable[[Point], None]  # is given each checkpoint's figures, in any order
-Runner = Callable[[Sequence[Checkpoint], Yardstick, Finish], None]
+Runner = Callable[[Sequence[Checkpoint], RunSettings, Finish], None]
 _PATIENCE = 10  # seconds
 _RETRIES = 5  # of a task whose worker or node is lost
 _FOR_A_TASK = 1_500_000_000  # bytes for the libraries and the activations
 
 
 def in_process(scratch: Path | None) -> Runner:
-    def run(checkpoints: Sequence[Checkpoint], yardstick: Yardstick, finish: Finish) -> None:
+    def run(checkpoints: Sequence[Checkpoint], settings: RunSettings, finish: Finish) -> None:
         if all(checkpoint.local for checkpoint in checkpoints):
             for checkpoint in checkpoints:
-                finish(fetch_and_measure(checkpoint, yardstick))
+                finish(fetch_and_measure(checkpoint, settings))
         else:
-            _while_downloading(checkpoints, yardstick, finish, scratch)
+            _while_downloading(checkpoints, settings, finish, scratch)
 
     return run
 
 
 def _while_downloading(
-    checkpoints: Sequence[Checkpoint], yardstick: Yardstick, finish: Finish, scratch: Path | None
+    checkpoints: Sequence[Checkpoint], settings: RunSettings, finish: Finish, scratch: Path | None
 ) -> None:
     """Measure one checkpoint while the next arrives, so that at most two are on disk.
 
@@ -53,7 +53,7 @@ def _while_downloading(
 
     def work(checkpoint: Checkpoint, folder: Path) -> None:
         with listening(stop_if_abandoned):
-            point = measure(checkpoint, folder, yardstick)
+            point = measure(checkpoint, folder, settings)
         finish(point)
 
     with ExitStack() as arriving, ExitStack() as in_use, ThreadPoolExecutor(1) as analysis:
@@ -78,18 +78,18 @@ def _while_downloading(
 
 
 def task_needs(
-    yardstick: Yardstick, nodes: Sequence[Mapping[str, float]]
-) -> tuple[dict[str, Any], Yardstick]:
-    """What a task asks Ray for, given each node's resources; and the yardstick for a worker."""
-    kind = yardstick.device.partition(":")[0] if yardstick.device else "auto"
+    settings: RunSettings, nodes: Sequence[Mapping[str, float]]
+) -> tuple[dict[str, Any], RunSettings]:
+    """What a task asks Ray for, given each node's resources; and the settings for a worker."""
+    kind = settings.device.partition(":")[0] if settings.device else "auto"
     with_gpu = [node for node in nodes if node.get("GPU")] if kind in ("auto", "cuda") else []
     if kind == "cuda" and not with_gpu:
         raise MachineFault("The Ray cluster has no GPU. Use --device cpu.")
     # Ray would wait for ever for a larger node. On the largest, a task that cannot fit says so.
     largest = max(node.get("memory", 0) for node in with_gpu or nodes)
-    memory = min(_FOR_A_TASK + yardstick.lineage.size, int(largest))
+    memory = min(_FOR_A_TASK + settings.lineage.size, int(largest))
     # Ray shows a task only the card that it was given, and that as number 0.
-    return {"num_gpus": int(bool(with_gpu)), "memory": memory}, replace(yardstick, device=kind)
+    return {"num_gpus": int(bool(with_gpu)), "memory": memory}, replace(settings, device=kind)
 
 
 @contextmanager
@@ -102,11 +102,11 @@ def on_ray(address: str) -> Iterator[Runner]:
             "--ray needs Ray. Install the extra: pip install 'headsmith[ray]'."
         ) from error
 
-    def run(checkpoints: Sequence[Checkpoint], yardstick: Yardstick, finish: Finish) -> None:
+    def run(checkpoints: Sequence[Checkpoint], settings: RunSettings, finish: Finish) -> None:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        needs, yardstick = task_needs(yardstick, nodes)
+        needs, settings = task_needs(settings, nodes)
         task = ray.remote(**needs, max_retries=_RETRIES)(fetch_and_measure)
-        shared = ray.put(yardstick)
+        shared = ray.put(settings)
         waiting = [task.remote(checkpoint, shared) for checkpoint in checkpoints]
         try:
             while waiting:
@@ -123,7 +123,7 @@ def on_ray(address: str) -> Iterator[Runner]:
         if not ray.is_initialized():  # a caller's own connection is used, and left open
             if address == "local":
                 raise HeadsmithError(
-                    "--ray joins a cluster, and starts none. Run `ray start --head`, and "
+                    "--ray joins a cluster, and starts none. TrainingRun `ray start --head`, and "
                     "give its address."
                 )
             try:

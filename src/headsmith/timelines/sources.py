@@ -49,7 +49,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainingRun:
     checkpoints: list[Checkpoint]
     steps: list[int]  # of the whole run, asked for or not
     main: Checkpoint | None  # holds the final weights
@@ -61,7 +61,7 @@ class Run:
         return step < max(self.steps[-2:][0], self.steps[-1] / 2)
 
 
-def find_run(source: str, revisions: Sequence[str] | None) -> Run:
+def find_run(source: str, revisions: Sequence[str] | None) -> TrainingRun:
     folder = Path(source).expanduser()
     if folder.is_dir():
         return _in_folder(folder, revisions)
@@ -74,7 +74,7 @@ def find_run(source: str, revisions: Sequence[str] | None) -> Run:
     return _on_hub(source, revisions)
 
 
-def _in_folder(folder: Path, revisions: Sequence[str] | None) -> Run:
+def _in_folder(folder: Path, revisions: Sequence[str] | None) -> TrainingRun:
     stated = {
         path.name: _step_in(path.name) if _STEP.search(path.name) else _trainers_step(path)
         for path in sorted(folder.iterdir())
@@ -94,7 +94,7 @@ def _in_folder(folder: Path, revisions: Sequence[str] | None) -> Run:
     first |= {steps[name]: name for name in names if _STEP.fullmatch(name)}
     placed = list(first.values())
     itself = ["."] if not revisions and (folder / "config.json").exists() else []
-    return Run(
+    return TrainingRun(
         _in_order([Checkpoint(steps[name], name, place, True) for name in placed], names),
         sorted(set(steps.values())),
         None,
@@ -103,7 +103,7 @@ def _in_folder(folder: Path, revisions: Sequence[str] | None) -> Run:
     )
 
 
-def _on_hub(source: str, revisions: Sequence[str]) -> Run:
+def _on_hub(source: str, revisions: Sequence[str]) -> TrainingRun:
     named = [name for name in revisions if not re.search(r"[*?\[]", name)]
     if stepless := [name for name in named if _step_in(name) is None]:
         raise HeadsmithError(
@@ -134,7 +134,7 @@ def _on_hub(source: str, revisions: Sequence[str]) -> Run:
     with suppress(MachineFault):  # offline, the cache may hold the checkpoints and not this
         commits["main"] = commits.get("main") or hub.commit_of(source, "main")
     main = replace(placed[0], name="main", commit=commits["main"]) if "main" in commits else None
-    return Run(checkpoints, sorted(set(steps.values())), main, [], notes)
+    return TrainingRun(checkpoints, sorted(set(steps.values())), main, [], notes)
 
 
 def _step_in(name: str) -> int | None:

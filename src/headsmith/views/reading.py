@@ -11,9 +11,10 @@ _FEW_WINDOWS = 5
 def extent(study: TextStudy) -> str:
     counts = study.counts
     notes = [counted(counts.cuts, "cut"), f"{counts.skipped:,} empty skipped"]
-    notes += [f"{counts.unknown_tokens:,} unknown tokens"] * bool(counts.unknown_tokens)
+    if counts.unknown_tokens:
+        notes.append(f"{counts.unknown_tokens:,} unknown tokens")
     few = " Intervals are over windows: a longer text or a smaller --window narrows them."
-    few *= counts.windows < _FEW_WINDOWS
+    few = few if counts.windows < _FEW_WINDOWS else ""
     return (
         f"{counted(counts.tokens, 'token')} of {study.source}: "
         f"{counted(counts.documents, 'document')} in {counted(counts.windows, 'window')} of up to "

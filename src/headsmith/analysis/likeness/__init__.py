@@ -1,1 +1,1 @@
-"""The trained weights beside the hand-built shift, match and copy. Start with `compare`."""
+"""The trained weights beside the hand-built shift, match and copy. Start with `summary`."""

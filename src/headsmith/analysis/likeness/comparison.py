@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import Experiment
 from headsmith.analysis.likeness.contexts import Contexts
 from headsmith.analysis.likeness.identities import Identities, Pair, diagonal, summed
 from headsmith.analysis.likeness.shift import shift
@@ -21,20 +21,20 @@ _UNRELATED_PAIRS = 10
 
 
 class Comparison:
-    def __init__(self, lab: Lab, seed: int, subjects: Subjects) -> None:
-        self.lab, self.seed, self.subjects = lab, seed, subjects
-        _, self.paths = next(lab.paths())  # for its weights alone
+    def __init__(self, experiment: Experiment, seed: int, subjects: Subjects) -> None:
+        self.experiment, self.seed, self.subjects = experiment, seed, subjects
+        _, self.paths = next(experiment.paths())  # for its weights alone
         self.block_layer = subjects.induction[0].layer
         stop = max(
             *(h.layer for h in subjects.induction), *(h.layer + 1 for h in subjects.previous)
         )
         whole = {self.block_layer, *(head.layer for head in subjects.previous)}
         self.contexts = Contexts(self.paths, seed, stop, whole)
-        self.identities = Identities(lab, self.paths, self.contexts)
+        self.identities = Identities(experiment, self.paths, self.contexts)
 
     @cached_property
     def labels(self) -> list[str]:
-        return self.lab.model.vocabulary.separate_labels(self.contexts.ids)
+        return self.experiment.model.vocabulary.separate_labels(self.contexts.ids)
 
     @cached_property
     def shifts(self) -> dict[Head, tuple[Shift, Tensor]]:
@@ -67,7 +67,7 @@ class Comparison:
         pairs = [
             (source, target)
             for target in self.subjects.induction
-            for source in self.lab.heads
+            for source in self.experiment.heads
             if source.layer < target.layer and source not in members
         ]
         order = np.random.default_rng(self.seed).permutation(len(pairs))[:_UNRELATED_PAIRS]

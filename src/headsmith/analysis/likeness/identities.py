@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import Experiment
 from headsmith.analysis.likeness.contexts import Contexts
 from headsmith.heads import Head
 from headsmith.models.paths import Paths, Scales
@@ -40,11 +40,11 @@ def diagonal(matrix: Tensor) -> Diagonal:
     )
 
 
-def _mean_scales(lab: Lab, layers: int) -> tuple[Scales, Scales]:
+def _mean_scales(experiment: Experiment, layers: int) -> tuple[Scales, Scales]:
     """By position, over every batch: of the norms on the way, and of those inside attention."""
     on_the_way: Scales = {}
     inside: Scales = {}
-    for _, paths in lab.paths():
+    for _, paths in experiment.paths():
         own = {
             (name, layer): scale
             for layer in range(layers)
@@ -52,18 +52,18 @@ def _mean_scales(lab: Lab, layers: int) -> tuple[Scales, Scales]:
         }
         for totals, scales in ((on_the_way, paths.scales), (inside, own)):
             for norm, scale in scales.items():
-                totals[norm] = totals.get(norm, 0) + scale.sum(0) / len(lab.probes)
+                totals[norm] = totals.get(norm, 0) + scale.sum(0) / len(experiment.probes)
     return on_the_way, inside
 
 
 class Identities:
-    """Norms keep the mean scale that they had on the lab's probes."""
+    """Norms keep the mean scale that they had on the experiment's probes."""
 
-    def __init__(self, lab: Lab, paths: Paths, contexts: Contexts) -> None:
+    def __init__(self, experiment: Experiment, paths: Paths, contexts: Contexts) -> None:
         self.paths, self.contexts = paths, contexts
-        self.distance = round(lab.probes.distances.mean())
-        model, scored = lab.model, lab.probes.scored
-        scales, self._attention_scales = _mean_scales(lab, len(contexts.token_means))
+        self.distance = round(experiment.probes.distances.mean())
+        model, scored = experiment.model, experiment.probes.scored
+        scales, self._attention_scales = _mean_scales(experiment, len(contexts.token_means))
         self._where_scored = {norm: scale[scored].mean() for norm, scale in scales.items()}
         # The start token's stream is often enormous.
         self._typical = {norm: scale[1:].mean() for norm, scale in scales.items()}

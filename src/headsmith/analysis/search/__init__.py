@@ -1,1 +1,1 @@
-"""The search for the circuit, and its proof. `search` tells the whole story in order."""
+"""The search for the circuit, and its proof. `analysis.find` takes the steps in order."""

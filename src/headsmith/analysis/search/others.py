@@ -1,44 +1,48 @@
 """The heads outside the circuit that a reader should still hear of."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from headsmith.analysis.ablation import effect_of
-from headsmith.analysis.attribution import Guess
-from headsmith.analysis.interventions import without
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.attribution import Guesses
+from headsmith.analysis.effects import damage, effect_of
+from headsmith.analysis.experiment import Experiment
 from headsmith.analysis.search import rules
-from headsmith.analysis.search.members import Dossier, direct_shares
-from headsmith.analysis.search.trial import Trial
+from headsmith.analysis.search.members import direct_shares
+from headsmith.analysis.search.search import Search
 from headsmith.heads import Head, by_layer
+from headsmith.models.intervention import without
 from headsmith.models.model import to_numpy
 from headsmith.results.ablation import Effect
-from headsmith.results.circuit import Evidence, Gaze, HeadRole
+from headsmith.results.circuit import Gaze, HeadRole
 
 
-def damage(effect: Effect | None) -> float:
-    return effect.damage.value if effect and effect.damage else 0.0
+@dataclass(frozen=True)
+class Screening:
+    """Heads removed alone."""
+
+    screened: dict[Head, Effect] = field(default_factory=dict)  # on a few search probes
+    alone: dict[Head, Effect] = field(default_factory=dict)  # the suspects, on fresh ones
 
 
-def screen(
-    lab: Lab, trial: Trial, members: Collection[Head], dossier: Dossier, guess: Guess
-) -> None:
-    """Remove likely heads alone on a few probes, and measure the suspects again on fresh ones."""
-    heads = [head for head in lab.heads if head not in members]
+def screen(search: Search, guess: Guesses) -> Screening:
+    experiment, fresh, members = search.experiment, search.fresh, search.members
+    if not (fresh and fresh.copies):
+        return Screening()
+    heads = [h for h in experiment.heads if h not in (*members.induction, *members.previous)]
     if len(heads) > rules.SCREEN_ALL:
         # Where the loss is far from linear in a head, the guess can be large with the wrong sign.
         heads = sorted(heads, key=lambda head: -abs(guess(head)))[: rules.SCREEN_BEST]
-    few = slice(rules.FEW)
-    outcomes = lab.outcomes(
-        [without([h]) for h in heads], "Looking for supporting heads", within=few
-    )
-    for head, outcome in zip(heads, outcomes, strict=True):
-        dossier[head].screened = effect_of(outcome, lab.intact[few], lab.floor[few])
-    suspects = [head for head in heads if _suspect(dossier[head].screened)]
-    effects = trial.effects([without([head]) for head in suspects], "Confirming supporting heads")
-    for head, effect in zip(suspects, effects, strict=True):
-        dossier[head].alone = effect
+    few, removals = slice(rules.FEW), [without([head]) for head in heads]
+    outcomes = experiment.outcomes(removals, "Looking for supporting heads", within=few)
+    screened = {
+        head: effect_of(outcome, experiment.intact[few], experiment.floor[few])
+        for head, outcome in zip(heads, outcomes, strict=True)
+    }
+    suspects = [head for head in heads if _suspect(screened[head])]
+    effects = fresh.effects([without([head]) for head in suspects], "Confirming supporting heads")
+    return Screening(screened, dict(zip(suspects, effects, strict=True)))
 
 
 def _suspect(effect: Effect | None) -> bool:
@@ -47,35 +51,53 @@ def _suspect(effect: Effect | None) -> bool:
     return damage(effect) >= rules.SUSPECT or (high or 0) >= rules.PRECISION
 
 
-def assign_roles(lab: Lab, dossier: Dossier, searched: bool) -> None:
-    """Only a search tries every head with a pattern, and can say that one only looks the part."""
-    shares = direct_shares(lab, dossier)
-    for head, evidence in dossier.items():
-        if evidence.role == "none":
-            role = _role(lab, head, evidence, shares.get(head, 0.0))
-            evidence.role = role if searched or role != "look_alike" else "none"
+def listed_apart(search: Search, screening: Screening) -> dict[HeadRole, list[Head]]:
+    """The heads of each role other than the members', the most important first."""
+    members, shares = search.members, direct_shares(search.experiment, search.direct)
+    roles = {
+        head: _role(search, head, screening.alone.get(head), shares.get(head, 0.0))
+        for head in search.experiment.heads
+        if head not in (*members.induction, *members.previous)
+    }
+
+    def weight(head: Head) -> float:
+        if roles[head] == "supporting":
+            return damage(screening.alone[head])
+        return abs(search.direct[head].value)
+
+    return {
+        role: sorted((head for head in roles if roles[head] == role), key=weight, reverse=True)
+        for role in ("suppressing", "supporting", "minor", "look_alike")
+    }
 
 
-def _role(lab: Lab, head: Head, evidence: Evidence, direct_share: float) -> HeadRole:
-    patterned = lab.score("induction", head) >= rules.PATTERN
-    if patterned and direct_share <= -rules.DIRECT_SHARE and (evidence.direct_effect.high or 0) < 0:
+def _role(search: Search, head: Head, alone: Effect | None, direct_share: float) -> HeadRole:
+    experiment, restores = search.experiment, search.members.restores.get(head)
+    patterned = experiment.score("induction", head) >= rules.PATTERN
+    if patterned and direct_share <= -rules.DIRECT_SHARE and (search.direct[head].high or 0) < 0:
         return "suppressing"
-    if damage(evidence.alone) >= rules.SUPPORTS:
+    if damage(alone) >= rules.SUPPORTS:
         return "supporting"
-    restores = evidence.restores
     if restores and (restores.low or 0) > 0 and restores.value >= rules.RESTORES / 4:
         return "minor"
-    if patterned or lab.score("previous_token", head) >= rules.PREVIOUS_LOOK:
-        return "look_alike"
-    return "none"
+    looks = patterned or experiment.score("previous_token", head) >= rules.PREVIOUS_LOOK
+    # Only a search tries every head with a pattern, and can say that one only looks the part.
+    return "look_alike" if looks and not search.members.named else "none"
 
 
-def gazes(lab: Lab, heads: Sequence[Head]) -> dict[Head, Gaze]:
+def notable(search: Search, supporting: Sequence[Head]) -> list[Head]:
+    """Supporting heads, and any head that adds much to the right logit."""
+    total = sum(max(effect.value, 0) for effect in search.direct.values())
+    loud = [head for head, effect in search.direct.items() if effect.value > 0.1 * total]
+    return list(dict.fromkeys([*supporting, *loud]))
+
+
+def gazes(experiment: Experiment, heads: Sequence[Head]) -> dict[Head, Gaze]:
     """Each head's favourite offset, from the query and from the query's earlier occurrence."""
-    size = lab.probes.positions
+    size = experiment.probes.positions
     back = {head: np.zeros(2 * size) for head in heads}
     after = {head: np.zeros(2 * size) for head in heads}
-    for probes, paths in lab.paths():
+    for probes, paths in experiment.paths():
         keys = np.arange(1, size)
         queries = np.arange(size)[probes.scored, None]
         earlier = probes.keys("duplicate_token")[:, probes.scored, None]
@@ -86,7 +108,7 @@ def gazes(lab: Lab, heads: Sequence[Head]) -> dict[Head, Gaze]:
                 for totals, offsets in ((back, queries - keys), (after, keys - earlier)):
                     bins = np.broadcast_to(offsets + size, weights.shape).ravel()
                     totals[Head(layer, number)] += np.bincount(bins, weights.ravel(), 2 * size)
-    count = lab.probes.targets.size
+    count = experiment.probes.targets.size
     return {
         head: Gaze(
             back=int(back[head][size:].argmax()),

@@ -5,27 +5,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headsmith.analysis.attribution import Guess
-from headsmith.analysis.interventions import Change, without
+from headsmith.analysis.attribution import Guesses
 from headsmith.analysis.search import rules
-from headsmith.analysis.search.trial import Trial
+from headsmith.analysis.search.fresh import FreshProbes
+from headsmith.analysis.search.members import Groups
 from headsmith.heads import Head, names_of
-from headsmith.probes.repeats import Role
+from headsmith.models.intervention import Intervention, without
 from headsmith.results.ablation import Effect
 from headsmith.results.circuit import Control, Necessity, Proof, Sufficiency
 
-Groups = dict[Role, list[Head]]
 
-
-def prove(trial: Trial, groups: Groups, guess: Guess) -> Proof:
+def prove(fresh: FreshProbes, groups: Groups, guess: Guesses) -> Proof:
     members = {head for heads in groups.values() for head in heads}
-    outsiders = [head for head in trial.lab.heads if head not in members]
-    random = np.random.default_rng(trial.recipe.seed)
+    outsiders = [head for head in fresh.experiment.heads if head not in members]
+    random = np.random.default_rng(fresh.recipe.seed)
     controls = {role: control_sets(heads, outsiders, random) for role, heads in groups.items()}
     curves = [[without(heads[: n + 1]) for n in range(len(heads))] for heads in groups.values()]
-    (all_members,), *smears = trial.precise([[without(members)], *curves], "Removing members")
+    (all_members,), *smears = fresh.precise([[without(members)], *curves], "Removing members")
     singles = [[without(heads)] for sets in controls.values() for heads in sets]
-    effects = iter(trial.precise(singles, "Removing controls", start=rules.FEW))
+    effects = iter(fresh.precise(singles, "Removing controls", start=rules.FEW))
     necessity = {
         str(role): _necessity(heads, smear, {drawn: next(effects)[0] for drawn in controls[role]})
         for (role, heads), smear in zip(groups.items(), smears, strict=True)
@@ -34,7 +32,7 @@ def prove(trial: Trial, groups: Groups, guess: Guess) -> Proof:
         necessity=necessity,
         all_members=all_members,
         unexplained=_kept(all_members),
-        sufficiency=_sufficiency(trial, groups, outsiders, guess),
+        sufficiency=_sufficiency(fresh, groups, outsiders, guess),
     )
 
 
@@ -94,17 +92,17 @@ def _kept(effect: Effect) -> float | None:
 
 
 def _sufficiency(
-    trial: Trial, groups: Groups, outsiders: Sequence[Head], guess: Guess
+    fresh: FreshProbes, groups: Groups, outsiders: Sequence[Head], guess: Guesses
 ) -> Sufficiency:
     def removing(heads: Sequence[Head]) -> Effect:
-        return trial.effects([without(heads)], "Keeping only the members")[0]
+        return fresh.effects([without(heads)], "Keeping only the members")[0]
 
     def enough(removed: Sequence[Head]) -> bool:
         return (_kept(removing(removed)) or 0) >= rules.MOST
 
     def seems_enough(removed: Sequence[Head]) -> bool:
         """Far from the line, a few sequences settle it."""
-        (first,) = trial.effects([without(removed)], "Keeping only the members", rules.GLANCE)
+        (first,) = fresh.effects([without(removed)], "Keeping only the members", rules.GLANCE)
         distance = (_kept(first) or 0) - rules.MOST
         return distance > 0 if abs(distance) > rules.FAR else enough(removed)
 
@@ -114,7 +112,7 @@ def _sufficiency(
 
     first = min(head.layer for head in groups.get("induction") or groups["previous_token"])
     ranked, count = list(outsiders), 0
-    if trial.copies and not enough(ranked):
+    if fresh.copies and not enough(ranked):
         ranked.sort(key=promise, reverse=True)
         # The count must then work on every sequence; with every head back, all is kept.
         count = bisect_left(range(len(ranked)), True, lo=1, key=lambda n: seems_enough(ranked[n:]))
@@ -124,7 +122,9 @@ def _sufficiency(
     return Sufficiency(
         members_only=removing(outsiders),
         kept=_kept(removing(outsiders)),
-        returned=names_of(ranked[:count]) if trial.copies else None,
+        returned=names_of(ranked[:count]) if fresh.copies else None,
         kept_with_returned=_kept(removing(ranked[count:])),
-        hand_built_patterns=trial.effects([Change(hand_built=roles)], "Trying ideal patterns")[0],
+        hand_built_patterns=fresh.effects(
+            [Intervention(hand_built=roles)], "Trying ideal patterns"
+        )[0],
     )

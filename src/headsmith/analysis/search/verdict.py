@@ -1,46 +1,72 @@
 """The verdict, and its reason in plain words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from headsmith.analysis.ablation import has_gap
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.effects import damage as damage_of
+from headsmith.analysis.effects import has_gap
+from headsmith.analysis.experiment import Experiment
 from headsmith.analysis.scan import out_of_reach
 from headsmith.analysis.search import rules
-from headsmith.analysis.search.members import Dossier
+from headsmith.analysis.search.fresh import FreshProbes
+from headsmith.analysis.search.members import Members, previous_candidates
 from headsmith.analysis.statistics import clearly_positive
 from headsmith.heads import Head
+from headsmith.models.intervention import without
 from headsmith.results.circuit import Gaze, Proof, Verdict
 
 
-def copies(lab: Lab) -> bool:
-    gain = lab.intact.accuracy - lab.floor.accuracy
+def copies(experiment: Experiment) -> bool:
+    gain = experiment.intact.accuracy - experiment.floor.accuracy
     accurate = gain.mean() >= rules.COPY_ACCURACY and clearly_positive(gain)
-    patterned = lab.scores["induction"].mean(0).max() >= rules.PATTERN
-    eased = (lab.floor.loss - lab.intact.loss).mean() >= rules.COPY_NATS
-    return has_gap(lab.intact, lab.floor) and bool(accurate or (patterned and eased))
+    patterned = experiment.scores["induction"].mean(0).max() >= rules.PATTERN
+    eased = (experiment.floor.loss - experiment.intact.loss).mean() >= rules.COPY_NATS
+    return has_gap(experiment.intact, experiment.floor) and bool(accurate or (patterned and eased))
 
 
-def without_copying(lab: Lab) -> tuple[Verdict, str]:
-    if layers := out_of_reach(lab):
-        window = min(lab.model.window(layer) or 0 for layer in layers)
-        fillers = lab.probes.second_run - 1 - lab.probes.length
+def verdict_of(
+    experiment: Experiment,
+    fresh: FreshProbes | None,
+    members: Members,
+    proof: Proof | None,
+    gazes: Mapping[Head, Gaze],
+) -> tuple[Verdict, str]:
+    """`gazes` are of the heads that matter, the most important first."""
+    if not (fresh and fresh.copies):
+        return _without_copying(experiment)
+    indirect = False
+    if members.fed is None and (heads := previous_candidates(experiment, members.induction)):
+        (effect,) = fresh.effects([without(heads)], "Removing previous-token heads")
+        indirect = damage_of(effect) >= rules.CARRIES
+    verdict, reason = _with_copying(proof, members.fed, indirect, _what_was_seen(gazes))
+    if verdict == "other" and members.named:  # a wrong guess says nothing of the model's route
+        return "inconclusive", f"The named heads are not a working circuit. {reason}"
+    if verdict == "other" and out_of_reach(experiment):
+        return verdict, f"{reason} Layers with a short sliding window could not take part."
+    return verdict, reason
+
+
+def _without_copying(experiment: Experiment) -> tuple[Verdict, str]:
+    if layers := out_of_reach(experiment):
+        window = min(experiment.model.window(layer) or 0 for layer in layers)
+        fillers = experiment.probes.second_run - 1 - experiment.probes.length
         fix = (
             f"--length {window - fillers}"
             if window - fillers >= 4
             else f"--probe classic --length {window}"
         )
         return "inconclusive", (
-            f"The repeat is out of reach: it lies up to {lab.probes.distances.max()} positions "
-            f"back, and {len(layers)} of {lab.model.layers} layers have a sliding window of "
-            f"{window}. Try {fix}."
+            f"The repeat is out of reach: it lies up to {experiment.probes.distances.max()} "
+            f"positions back, and {len(layers)} of {experiment.model.layers} layers have a "
+            f"sliding window of {window}. Try {fix}."
         )
     return "absent", (
-        f"The model does not copy: it predicts {lab.intact.accuracy.mean():.0%} of the repeated "
-        f"tokens, against {lab.floor.accuracy.mean():.0%} with nothing to copy from."
+        f"The model does not copy: it predicts {experiment.intact.accuracy.mean():.0%} of the "
+        f"repeated tokens, against {experiment.floor.accuracy.mean():.0%} with nothing to copy "
+        "from."
     )
 
 
-def with_copying(
+def _with_copying(
     proof: Proof | None, fed: float | None, indirect: bool, seen: str
 ) -> tuple[Verdict, str]:
     """`indirect`: previous-token heads matter, though none feeds a key directly."""
@@ -87,8 +113,8 @@ def with_copying(
     return "present", f"The model copies with an induction circuit: {cost}{against}."
 
 
-def what_was_seen(heads: Sequence[Head], dossier: Dossier) -> str:
-    seen = [f"{head} {_describe(gaze)}" for head in heads if (gaze := dossier[head].gaze)]
+def _what_was_seen(gazes: Mapping[Head, Gaze]) -> str:
+    seen = [f"{head} {_describe(gazes[head])}" for head in sorted(list(gazes)[:6])]
     return f"The heads that matter: {'; '.join(seen)}." if seen else "No one head stands out."
 
 

@@ -1,1 +1,1 @@
-"""Heads on the user's own text, a batch of windows at a time. Start with `study`."""
+"""Heads on the user's own text, a batch of windows at a time. Start with `study_text`."""

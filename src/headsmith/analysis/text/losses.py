@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from headsmith.analysis.text.batch import BUCKETS, Batch, bucketed
-from headsmith.analysis.text.tally import Tally
+from headsmith.analysis.statistics import Tally
+from headsmith.probes.windows import BUCKETS, WindowBatch, bucketed
 from headsmith.results.text import TextLoss
 
 _OVERALL, _PREDICTED, _REST = range(3)
@@ -32,9 +32,9 @@ class Losses:
     def __init__(self, ranges: Ranges) -> None:
         self.ranges, self.parts, self.learning = ranges, Tally(), Tally()
 
-    def add(self, batch: Batch, loss: np.ndarray) -> None:
+    def add(self, batch: WindowBatch, loss: np.ndarray) -> None:
         """`loss` is window × position, for the token after each position."""
-        real, predicted = batch.real[:, 1:], batch.stacked("predicted")[:, :-1]
+        real, predicted = batch.real[:, 1:], batch.predicted
         positions = batch.positions[1:]
         kinds = np.stack([real, real & predicted, real & ~predicted], -1)
         masks = np.concatenate([kinds, real[..., None] & bucketed(positions)], -1)

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from headsmith.analysis.text.batch import Batch
 from headsmith.models.vocabulary import Vocabulary
-from headsmith.probes.windows import Window
+from headsmith.probes.windows import Window, WindowBatch
 from headsmith.results.text import Passage, Passages, Piece
 
 _KEPT = 3
@@ -19,7 +18,7 @@ class PassageKeeper:
         self.vocabulary = vocabulary
         self.best: dict[int, list[Passage]] = {1: [], -1: []}
 
-    def add(self, batch: Batch, rise: np.ndarray, attended: np.ndarray) -> None:
+    def add(self, batch: WindowBatch, rise: np.ndarray, attended: np.ndarray) -> None:
         for sign, kept in self.best.items():
             signed = np.where(batch.real[:, 1:] & (batch.positions[:-1] > 0), sign * rise, 0)
             for flat in np.argsort(-signed, axis=None, kind="stable")[:_KEPT]:

@@ -1,82 +1,73 @@
 """Heads on text: each batch runs intact, then once for each set of heads removed."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping
 
-import numpy as np
-from torch import Tensor
-
-from headsmith.analysis.interventions import removals
-from headsmith.analysis.lab import Lab
-from headsmith.analysis.text.attending import TextScorer, TextScores
-from headsmith.analysis.text.batch import Batch
+from headsmith.analysis.engine import Means, Removal, judge, judge_each, means_over
+from headsmith.analysis.experiment import Experiment
+from headsmith.analysis.scores import Scorer
+from headsmith.analysis.text.attending import FollowingScorer, TextScores
 from headsmith.analysis.text.losses import Losses, Ranges
 from headsmith.analysis.text.passages import PassageKeeper
-from headsmith.heads import Head, names_of
-from headsmith.models.checks import require_finite
-from headsmith.models.model import Model, to_numpy
+from headsmith.heads import names_of
+from headsmith.models.intervention import Baseline, without
+from headsmith.models.model import Model
 from headsmith.models.running import Plan, Recording
 from headsmith.probes.matches import snippet_probes
-from headsmith.probes.windows import Corpus, Window, batches
+from headsmith.probes.windows import Corpus, Window, WindowBatch, window_batches
 from headsmith.progress import announce
 from headsmith.results.text import Curves, TextEffect, TextStudy
 
 _MOST_FOLLOWED = 32  # heads with passages; beyond that a result would quote much of the text
 
 
-class Removal(NamedTuple):
-    heads: Sequence[Head]
-    role: Literal["group", "control", "head"]
+def _batches(model: Model, corpus: Corpus, activity: str) -> Iterator[tuple[WindowBatch, int]]:
+    """Each with the number of windows that came before it."""
+    done = 0
+    for batch in window_batches(corpus, corpus.blank, model.batch_size):
+        announce(activity, done, corpus.counts.windows)
+        yield batch, done
+        done += len(batch.windows)
 
 
-def _batches(model: Model, windows: Iterable[Window], blank: tuple[int, ...]) -> Iterator[Batch]:
-    return (Batch(batch, blank) for batch in batches(windows, model.batch_size))
+def text_means(model: Model, corpus: Corpus) -> Means:
+    """The probes' mean would invent effects: on them, induction heads are always copying."""
+    batches = _batches(model, corpus, "Taking each head's mean over the text")
+    return means_over(model, (batch.task for batch, _ in batches))
 
 
-def _loss(model: Model, batch: Batch, plan: Plan) -> np.ndarray:
-    loss, _ = model.judge(batch.tokens, slice(0, len(batch.positions) - 1), plan)
-    require_finite(model, loss)
-    return to_numpy(loss)
-
-
-def study(
-    lab: Lab,
+def study_text(
+    experiment: Experiment,
     corpus: Corpus,
     seed: int,
     removed: Mapping[str, Removal],
-    zero: bool = False,
+    means: Baseline = None,
+    scale: float = 0.0,
 ) -> TextStudy:
-    """A removed head outputs zero, or its mean over the text."""
-    model, counts, ranges = lab.model, corpus.counts, Ranges(corpus.counts.longest_window)
+    model, counts, ranges = experiment.model, corpus.counts, Ranges(corpus.counts.longest_window)
     followed = [removal.heads[0] for removal in removed.values() if removal.role == "head"]
     keepers = {
         head: PassageKeeper(model.vocabulary)
         for head in followed
         if len(followed) <= _MOST_FOLLOWED
     }
-    scores, intact, rises = (
-        TextScores(lab.heads),
-        Losses(ranges),
-        {name: Losses(ranges) for name in removed},
-    )
-    stand_ins = _stand_ins(model, corpus, zero) if removed else {}
-    done = 0
-    for batch in _batches(model, corpus, corpus.blank):
-        announce("Measuring the text", done, counts.windows)
-        scorer, recording = TextScorer(model, batch, list(keepers)), Recording()
-        loss = _loss(model, batch, Plan(watch=scorer, record=recording if removed else None))
+    alone = {without([head], scale): head for head in keepers}
+    changes = {name: without(removal.heads, scale) for name, removal in removed.items()}
+    scores, intact = TextScores(experiment.heads), Losses(ranges)
+    rises = {change: Losses(ranges) for change in changes.values()}
+    for batch, done in _batches(model, corpus, "Measuring the text"):
+        task, recording = batch.task, Recording()
+        scorer = FollowingScorer(model, task, list(keepers))
+        loss = judge(model, task, Plan(watch=scorer, record=recording if removed else None)).loss
         scores.add(scorer)
-        intact.add(batch, loss)
-        counts.matched += int((batch.stacked("prefix") > 0).sum())
-        counts.predicted += int((batch.stacked("predicted")[:, :-1] & batch.real[:, 1:]).sum())
-        for name, (heads, role) in removed.items():
+        intact.add(batch, batch.by_position(loss))
+        counts.matched += int(batch.matched.sum())
+        counts.predicted += int(batch.predicted.sum())
+        for change, judged in judge_each(model, task, recording, rises, means):
             announce("Measuring the text", done, counts.windows)
-            plan = Plan(removals(heads, stand_ins), resume=(recording, min(heads).layer))
-            rise = _loss(model, batch, plan) - loss
-            rises[name].add(batch, rise)
-            if role == "head" and heads[0] in keepers:
-                keepers[heads[0]].add(batch, rise, scorer.attended[heads[0]])
-        done += len(batch.windows)
+            rise = batch.by_position(judged.loss - loss)
+            rises[change].add(batch, rise)
+            if head := alone.get(change):
+                keepers[head].add(batch, rise, scorer.attended[head])
     return TextStudy(
         source=corpus.name,
         fingerprint=corpus.fingerprint,
@@ -86,42 +77,27 @@ def study(
         heads=scores.by_head(),
         chance=scores.chance(),
         curves=scores.curves(),
-        probe_curves=_probe_curves(lab, corpus.size, seed),
+        probe_curves=_probe_curves(experiment, corpus.size, seed),
         positions=ranges.buckets,
         early=ranges.early,
         late=ranges.late,
         loss=intact.result(),
         effects={
-            name: TextEffect(heads=names_of(heads), role=role, rise=rises[name].result())
+            name: TextEffect(heads=names_of(heads), role=role, rise=rises[changes[name]].result())
             for name, (heads, role) in removed.items()
         },
         passages={str(head): keeper.result() for head, keeper in keepers.items()},
     )
 
 
-def _stand_ins(model: Model, corpus: Corpus, zero: bool) -> dict[int, Tensor]:
-    """The probes' mean would invent effects: on them, induction heads are always copying."""
-    sums: dict[int, Tensor] = {}
-    done, counts = 0, corpus.counts
-    positions = counts.tokens + counts.windows * len(model.vocabulary.lead)
-    for batch in _batches(model, corpus, corpus.blank):
-        announce("Taking each head's mean over the text", done, corpus.counts.windows)
-        real = model.tensor(batch.real)
-        for layer, z in model.record(batch.tokens).z.items():
-            sums[layer] = sums.get(layer, 0) + z[real].sum(0) / positions
-        if zero:
-            return {layer: 0 * total for layer, total in sums.items()}
-        done += len(batch.windows)
-    return sums
-
-
-def _probe_curves(lab: Lab, length: int, seed: int) -> Curves:
-    model, vocabulary = lab.model, lab.model.vocabulary
+def _probe_curves(experiment: Experiment, length: int, seed: int) -> Curves:
+    model, vocabulary = experiment.model, experiment.model.vocabulary
     announce("Measuring the same curves on probes")
     sequences = snippet_probes(vocabulary.start, vocabulary.pool(length), length, seed)
-    scores = TextScores(lab.heads)
-    for batch in _batches(model, (Window(0, 0, ids) for ids in sequences), (vocabulary.start,)):
-        scorer = TextScorer(model, batch)
-        model.run(batch.tokens, Plan(watch=scorer, needed=slice(0, 1)))
+    scores = TextScores(experiment.heads)
+    windows = (Window(0, 0, ids) for ids in sequences)
+    for batch in window_batches(windows, (vocabulary.start,), model.batch_size):
+        scorer, one = Scorer(model, batch.task), tuple(index[:1] for index in batch.task.scored)
+        model.final_state(batch.task.tokens, one, Plan(watch=scorer))
         scores.add(scorer)
     return scores.curves()

@@ -11,13 +11,13 @@ import torch
 from headsmith.analysis.choosing import Chosen
 from headsmith.errors import HeadsmithError
 from headsmith.heads import Head, names_of
-from headsmith.making.grafting.exam import Exam
+from headsmith.making.grafting.editor import HeadEditor
+from headsmith.making.grafting.evaluation import Evaluation
 from headsmith.making.grafting.match import PREFIXES, Matcher, Setting
 from headsmith.making.grafting.material import gather
 from headsmith.making.grafting.shift import graft_shift
-from headsmith.making.grafting.surgeon import Surgeon
 from headsmith.models.assembling import save_checkpoint
-from headsmith.models.twin import twin_of
+from headsmith.models.copies import private_copy
 from headsmith.probes.documents import TextSource
 from headsmith.probes.repeats import Recipe
 from headsmith.progress import announce, tracked
@@ -38,7 +38,7 @@ def graft(
     allow: float | None,
     out: Path,
 ) -> Graft:
-    source = chosen.lab.model
+    source = chosen.experiment.model
     if chosen.by == "score":
         raise HeadsmithError(
             f"{source.name} has no induction circuit to replace. `find` says what it has."
@@ -46,21 +46,25 @@ def graft(
     previous = chosen.previous[:1] if part != "match" else []
     induction = chosen.induction if part != "shift" else []
     heads, material = [*previous, *induction], gather(source, recipe, prose)
-    surgeon, wiped = Surgeon(source, heads), Surgeon(source, heads)
+    editor, wiped = HeadEditor(source, heads), HeadEditor(source, heads)
     for head in heads:
         wiped.wipe(head)
     random, notes = np.random.default_rng(recipe.seed), list(material.notes)
-    shift = {str(head): graft_shift(surgeon, head, material.words, random) for head in previous}
+    shift = {str(head): graft_shift(editor, head, material.words, random) for head in previous}
     trials: list[Trial] = []
     best = before = limit = None
     if induction:
-        before = material.tuning.sit(source)
+        before = material.tuning.measure(source)
         usual = before.prose_loss.value
-        rise = material.tuning.sit(wiped.model).prose_loss.value - usual if allow is None else allow
+        rise = (
+            material.tuning.measure(wiped.model).prose_loss.value - usual
+            if allow is None
+            else allow
+        )
         limit = usual + min(rise, _USED * rise)
         tuner = Tuner(
-            Matcher(surgeon, induction, material, random),
-            material.tuning.from_layer(surgeon.model, min(induction).layer),
+            Matcher(editor, induction, material, random),
+            material.tuning.from_layer(editor.model, min(induction).layer),
             limit,
         )
         best, trials = tuner.tune(induction), tuner.trials
@@ -68,10 +72,10 @@ def graft(
             notes.append(
                 "No setting kept prose within the limit, so this is the one that hurts it least."
             )
-    judged = tracked((source, wiped.model, surgeon.model), "Judging on other words and prose")
-    standings = [material.report.sit(model) for model in judged]
+    judged = tracked((source, wiped.model, editor.model), "Judging on other words and prose")
+    standings = [material.report.measure(model) for model in judged]
     save_checkpoint(
-        twin_of(surgeon.model.network, source.name, torch.float32, torch.device("cpu")),
+        private_copy(editor.model.network, source.name, torch.float32, torch.device("cpu")),
         source.vocabulary.tokenizer,
         out,
     )
@@ -79,13 +83,13 @@ def graft(
         versions=versions_of(),
         model=source.description,
         out=str(out),
-        fingerprint=surgeon.model.description.fingerprint,
+        fingerprint=editor.model.description.fingerprint,
         part=part,
         allow=allow,
         previous_token_heads=names_of(previous),
         induction_heads=names_of(induction),
         kept_keys={
-            str(head): names_of(others) for head in heads if (others := surgeon.sharers(head))
+            str(head): names_of(others) for head in heads if (others := editor.sharers(head))
         },
         shift=shift,
         original=standings[0],
@@ -107,8 +111,8 @@ def graft(
 class Tuner:
     """Tries one setting for all heads, then moves each head's resting level in turn."""
 
-    def __init__(self, matcher: Matcher, exam: Exam, limit: float) -> None:
-        self.matcher, self.exam, self.limit = matcher, exam, limit
+    def __init__(self, matcher: Matcher, evaluation: Evaluation, limit: float) -> None:
+        self.matcher, self.evaluation, self.limit = matcher, evaluation, limit
         self.settings: list[dict[Head, Setting]] = []
         self.trials: list[Trial] = []
 
@@ -118,7 +122,7 @@ class Tuner:
         for settings in self._proposals(heads):
             announce("Tuning the match", len(self.trials), total)
             self._write(settings)
-            standing = self.exam.sit(self.matcher.surgeon.model)
+            standing = self.evaluation.measure(self.matcher.editor.model)
             self.settings.append(settings)
             described = {
                 str(head): HeadSetting(**vars(setting)) for head, setting in settings.items()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from headsmith.errors import HeadsmithError
 from headsmith.heads import Head
+from headsmith.making.grafting.editor import HeadEditor
 from headsmith.making.grafting.material import Material
 from headsmith.making.grafting.solving import (
     Affine,
@@ -17,7 +18,6 @@ from headsmith.making.grafting.solving import (
     shared_code,
     solve,
 )
-from headsmith.making.grafting.surgeon import Surgeon
 from headsmith.models.attention import Attention
 from headsmith.models.sampling import sample
 
@@ -48,10 +48,10 @@ class Matcher:
     """Solves for each head's read-outs, from the same tokens seen in two different contexts."""
 
     def __init__(
-        self, surgeon: Surgeon, heads: list[Head], material: Material, random: np.random.Generator
+        self, editor: HeadEditor, heads: list[Head], material: Material, random: np.random.Generator
     ) -> None:
-        self.surgeon, self.words, self.random = surgeon, material.words, random
-        self.layers, model, step = {head.layer for head in heads}, surgeon.model, max(PREFIXES)
+        self.editor, self.words, self.random = editor, material.words, random
+        self.layers, model, step = {head.layer for head in heads}, editor.model, max(PREFIXES)
         self.length = min(_LENGTH, ((model.context or _LENGTH + 2) - 2) // step * step)
         written = sample(model, _TOKENS // self.length, self.length, random).ravel()
         loose = random.choice(self.words, len(written))
@@ -79,8 +79,8 @@ class Matcher:
                 )
                 by_key: dict[int, _Form] = {}
                 for head in (head for head in heads if head.layer == layer):
-                    shared = surgeon.sharers(head)
-                    owner = surgeon.layers[layer].owner("key", head.number) if shared else -1
+                    shared = editor.sharers(head)
+                    owner = editor.layers[layer].owner("key", head.number) if shared else -1
                     if owner not in by_key:
                         by_key[owner] = self._form(
                             head, queries, keys, usual[layer], start, ones[layer]
@@ -89,7 +89,7 @@ class Matcher:
 
     def _read(self, tokens: np.ndarray, order: np.ndarray) -> dict[int, tuple[Tensor, ...]]:
         """With `tokens` in `order`: the stream at each, one position on, and at the start."""
-        model, rows = self.surgeon.model, tokens[order].reshape(-1, self.length)
+        model, rows = self.editor.model, tokens[order].reshape(-1, self.length)
         laid_out = np.c_[
             np.full(len(rows), model.vocabulary.start),
             rows,
@@ -98,7 +98,7 @@ class Matcher:
         undo = model.tensor(order.argsort())
         return {
             layer: (x[:, 1:-1].flatten(0, 1)[undo], x[:, 2:].flatten(0, 1)[undo], x[0, 0].clone())
-            for layer, x in self.surgeon.inputs(laid_out, self.layers).items()
+            for layer, x in self.editor.inputs(laid_out, self.layers).items()
         }
 
     def _form(
@@ -110,10 +110,10 @@ class Matcher:
         start: Tensor,
         one: Tensor,
     ) -> _Form:
-        surgeon = self.surgeon
-        still = _still_dimensions(surgeon.layers[head.layer])
-        if surgeon.sharers(head):
-            key = surgeon.own_key(head).then(still.T)
+        editor = self.editor
+        still = _still_dimensions(editor.layers[head.layer])
+        if editor.sharers(head):
+            key = editor.own_key(head).then(still.T)
         else:
             code = shared_code(queries, keys, usual, len(still) - 1, _RIDGE)
             flag = _singling_out(start, usual)
@@ -121,7 +121,7 @@ class Matcher:
                 torch.cat([code.W, flag[:, None]], 1),
                 torch.cat([code.b, -(usual.mean @ flag)[None]]),
             )
-            key = surgeon.realised(head, key, one)
+            key = editor.realised(head, key, one)
         codes = Background(key(usual.rows))
         rest, apart = _singling_out(key(start), codes), key(start) - codes.mean
         query = identity_with(key, queries, keys, usual, _RIDGE).then(
@@ -134,7 +134,7 @@ class Matcher:
         query = Affine(
             setting.gain * form.query.W, setting.gain * (form.query.b + setting.rest * form.rest)
         )
-        self.surgeon.write(head, self.surgeon.realised(head, query, form.one), form.key)
+        self.editor.write(head, self.editor.realised(head, query, form.one), form.key)
 
 
 def _singling_out(row: Tensor, usual: Background) -> Tensor:

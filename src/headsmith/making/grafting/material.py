@@ -6,7 +6,7 @@ from importlib.resources import files
 import numpy as np
 
 from headsmith.errors import HeadsmithError
-from headsmith.making.grafting.exam import Exam
+from headsmith.making.grafting.evaluation import Evaluation
 from headsmith.models.model import Model
 from headsmith.probes.documents import TextSource
 from headsmith.probes.matches import snippet_probes
@@ -22,8 +22,8 @@ _TUNING_SEQUENCES, _REPORT_SEQUENCES = 16, 32
 class Material:
     words: np.ndarray
     kept_out: np.ndarray
-    tuning: Exam
-    report: Exam
+    tuning: Evaluation
+    report: Evaluation
     recipe: Recipe  # of the report's probes
     prose_name: str
     notes: list[str]
@@ -49,8 +49,8 @@ def gather(model: Model, recipe: Recipe, source: TextSource | None) -> Material:
     return Material(
         words=words,
         kept_out=np.setdiff1d(kept_out, words),
-        tuning=Exam(shorter.draw(Purpose.DONOR, _TUNING_SEQUENCES), fit_prose),
-        report=Exam(
+        tuning=Evaluation(shorter.draw(Purpose.DONOR, _TUNING_SEQUENCES), fit_prose),
+        report=Evaluation(
             judged.draw(Purpose.CONFIRM, max(recipe.sequences, _REPORT_SEQUENCES)), report_prose
         ),
         recipe=judged,
@@ -77,7 +77,7 @@ def _prose(
         return (
             source.name,
             halves,
-            [f"The last {skipped:,} tokens of the prose were not used."] * bool(skipped),
+            [f"The last {skipped:,} tokens of the prose were not used."] if skipped else [],
         )
     texts = [(files(__package__) / f"{name}.txt").read_text("utf-8") for name in ("fit", "report")]
     if vocabulary.tokenizer is not None:

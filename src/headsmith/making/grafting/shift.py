@@ -9,6 +9,7 @@ from torch import Tensor
 from headsmith.errors import HeadsmithError
 from headsmith.handmade.rotary import turned_back
 from headsmith.heads import Head
+from headsmith.making.grafting.editor import HeadEditor
 from headsmith.making.grafting.solving import (
     Affine,
     Background,
@@ -16,7 +17,6 @@ from headsmith.making.grafting.solving import (
     identity_with,
     shared_code,
 )
-from headsmith.making.grafting.surgeon import Surgeon
 from headsmith.models.attention import Attention
 from headsmith.models.model import to_numpy
 
@@ -28,18 +28,18 @@ _RIDGE = 0.01
 
 
 def graft_shift(
-    surgeon: Surgeon, head: Head, words: np.ndarray, random: np.random.Generator
+    editor: HeadEditor, head: Head, words: np.ndarray, random: np.random.Generator
 ) -> float:
     """Write the best of a few closed forms, and return its attention one step back."""
-    model = surgeon.model
+    model = editor.model
     length = min(model.context or LONGEST, LONGEST)
     tokens = random.choice(words, (_TOKENS // length + 1, length))
     tokens[:, 0] = model.vocabulary.start
-    fitted, (judged,) = surgeon.inputs(tokens, {head.layer})[head.layer].split(len(tokens) - 1)
+    fitted, (judged,) = editor.inputs(tokens, {head.layer})[head.layer].split(len(tokens) - 1)
     attention = Attention(model, head.layer, model.record(tokens[-1:], head.layer + 1))
     one = constant_direction(fitted.flatten(0, 1))
     if attention.rotary:
-        forms = _from_phases(surgeon, attention, head, fitted)
+        forms = _from_phases(editor, attention, head, fitted)
     elif model.learns_positions:
         forms = _from_positions(attention, fitted)
     else:
@@ -50,8 +50,8 @@ def graft_shift(
     best: tuple[float, Affine, Affine] | None = None
     for unit, key in forms:
         for sharpness in _SHARPNESS:
-            query = surgeon.realised(head, Affine(sharpness * unit.W, sharpness * unit.b), one)
-            key = key if surgeon.sharers(head) else surgeon.realised(head, key, one)
+            query = editor.realised(head, Affine(sharpness * unit.W, sharpness * unit.b), one)
+            key = key if editor.sharers(head) else editor.realised(head, key, one)
             queries, keys = (attention.rotate(part(judged)[None, None]) for part in (query, key))
             pattern = attention.softmax(
                 attention.scores(queries / attention.scale, keys, [head.number]), [head.number]
@@ -66,28 +66,28 @@ def graft_shift(
             f"enough, and the best attempt attends one back only {best[0]:.2f} of the time. Use "
             "--part match."
         )
-    surgeon.write(head, *best[1:])
+    editor.write(head, *best[1:])
     return best[0]
 
 
 def _from_phases(
-    surgeon: Surgeon, attention: Attention, head: Head, inputs: Tensor
+    editor: HeadEditor, attention: Attention, head: Head, inputs: Tensor
 ) -> Iterator[tuple[Affine, Affine]]:
     """A constant key, and that key turned back. With a noisy constant, fewer planes do better."""
-    rotary, own = attention.rotary, surgeon.own_key(head)
+    rotary, own = attention.rotary, editor.own_key(head)
     assert rotary is not None
     radians, nothing = to_numpy(rotary.frequencies), torch.zeros_like(own.W)
 
     def constant(planes: np.ndarray) -> Affine:
         vector = torch.zeros_like(own.b)
         for part, values in zip(rotary.planes(vector), (planes.real, planes.imag), strict=True):
-            part[: len(planes)] = surgeon.model.tensor(values.astype(np.float32))
+            part[: len(planes)] = editor.model.tensor(values.astype(np.float32))
         return Affine(nothing, vector)
 
     real, imaginary = map(to_numpy, rotary.planes(own(inputs[:, 1:]).mean((0, 1))))
     for count in dict.fromkeys(min(len(radians), n) for n in (len(radians), 24, 16, 12, 8, 6)):
         query, key = (turned_back(radians[:count], inputs.shape[1], back) for back in (1, 0))
-        if surgeon.sharers(head):  # the learned key's mean takes the constant's place
+        if editor.sharers(head):  # the learned key's mean takes the constant's place
             mean = (real + 1j * imaginary)[:count]
             yield constant(query * key * mean / (np.abs(mean) * np.abs(mean).mean() + 1e-9)), own
         else:

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import run_experiment
 from headsmith.heads import names_of
-from headsmith.making.planting.blueprint import Draughtsman
+from headsmith.making.planting.blueprint import StreamLayout
 from headsmith.making.planting.design import Design
-from headsmith.making.planting.heads import Workshop
+from headsmith.making.planting.heads import PlantedHeads
 from headsmith.models.assembling import assemble, save_checkpoint, word_tokenizer
 from headsmith.models.loading import open_model
 from headsmith.models.model import Model
@@ -21,11 +21,11 @@ _SEQUENCES = 48
 
 
 def build(design: Design, out: Path) -> Build:
-    shop = Workshop(design)
-    drawing, tokenizer = Draughtsman(shop), word_tokenizer(design.words)
+    planted = PlantedHeads(design)
+    layout, tokenizer = StreamLayout(planted), word_tokenizer(design.words)
 
     def made(noise: float) -> tuple[Any, Model]:
-        network = assemble(drawing.blueprint(noise))
+        network = assemble(layout.blueprint(noise))
         return network, open_model(network, tokenizer)
 
     low, high = 1e-3, 0.5
@@ -44,7 +44,7 @@ def build(design: Design, out: Path) -> Build:
         options={
             "vocab" if name == "words" else name: v for name, v in (vars(design) | heads).items()
         },
-        gains=shop.gains,
+        gains=planted.gains,
         noise_size=design.noise * low,
         copy_accuracy=_accuracy(model),
         circuit=design.truth(),
@@ -56,4 +56,4 @@ def build(design: Design, out: Path) -> Build:
 def _accuracy(model: Model) -> float:
     probes = Settings(sequences=_SEQUENCES).fitted(model.vocabulary, model.context).draw()
     with model.at_work():
-        return float(Lab(model, probes, record=False).intact.accuracy.mean())
+        return float(run_experiment(model, probes, record=False).intact.accuracy.mean())

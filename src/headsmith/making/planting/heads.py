@@ -15,7 +15,7 @@ from headsmith.probes.repeats import LENGTH
 _SUPPRESSION = 0.1  # of what the members write together, for each suppressor
 
 
-class Workshop:
+class PlantedHeads:
     """Beyond the toy's blocks, the stream has a constant 1 and, only where they are needed:
 
     answer   what an induction head writes if a later one would mistake that for "what I am"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import run_experiment
 from headsmith.files import model_files
 from headsmith.handmade.words import stock_words
 from headsmith.making.training import data
@@ -78,11 +78,13 @@ def _clear_earlier_run(out: Path) -> None:
 def _measure(network: Any, tokenizer: Any, step: int, loss: float) -> TrainingStep:
     model = open_model(network, tokenizer)
     with model.at_work():
-        lab = Lab(model, Settings().fitted(model.vocabulary, model.context).draw(), record=False)
+        experiment = run_experiment(
+            model, Settings().fitted(model.vocabulary, model.context).draw(), record=False
+        )
     return TrainingStep(
         step=step,
         loss=loss,
-        previous_token=lab.score("previous_token", lab.best("previous_token")),
-        induction=lab.score("induction", lab.best("induction")),
-        copy_accuracy=lab.intact.accuracy.mean(),
+        previous_token=experiment.score("previous_token", experiment.best("previous_token")),
+        induction=experiment.score("induction", experiment.best("induction")),
+        copy_accuracy=experiment.intact.accuracy.mean(),
     )

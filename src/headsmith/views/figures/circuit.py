@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from headsmith.results.ablation import Effect
+from headsmith.results.base import Estimate
 from headsmith.results.circuit import Edge, Necessity
 from headsmith.results.find import Finding
 from headsmith.views.figures import charts
@@ -180,11 +181,11 @@ def head_map(
     )
 
 
-def effects(details: Mapping[str, Effect]) -> Spec:
-    rises = [effect.loss_rise for effect in details.values()]
+def effects(sizes: Mapping[str, Estimate], unit: str) -> Spec:
+    rises = sizes.values()
     trace: Spec = {
         "type": "bar",
-        "x": list(details),
+        "x": list(sizes),
         "y": [rise.value for rise in rises],
         "marker": {"color": charts.BLUE},
     }
@@ -192,4 +193,4 @@ def effects(details: Mapping[str, Effect]) -> Spec:
         "error_y": errors(rise.half_width for rise in rises) | {"color": charts.GREY},
         "width": 0.6,
     }
-    return chart([trace], named_axis("removed"), axis("rise in loss, nats"))
+    return chart([trace], named_axis("removed"), axis(unit))

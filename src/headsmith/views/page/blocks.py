@@ -10,13 +10,13 @@ from headsmith.results.text import Passage
 Records = list[dict[str, Any]]
 
 
-class Block:
+class Element:
     @property
     def kind(self) -> str:
         """The name of its macro in the template."""
         return type(self).__name__.lower()
 
-    def children(self) -> Sequence["Block"]:
+    def children(self) -> Sequence["Element"]:
         return ()
 
     def every(self, kind: type["Wanted"]) -> Iterator["Wanted"]:
@@ -26,18 +26,18 @@ class Block:
             yield from child.every(kind)
 
 
-Wanted = TypeVar("Wanted", bound=Block)
+Wanted = TypeVar("Wanted", bound=Element)
 
 
 @dataclass
-class Prose(Block):
+class Prose(Element):
     text: str
     lead: str = ""  # bold words in front
     style: str = ""  # "answer", "note", "warning", "heading" or "code"
 
 
 @dataclass
-class Table(Block):
+class Table(Element):
     """A column "x ±" is shown with column "x". One with a name is also in `result.tables()`."""
 
     name: str
@@ -48,12 +48,12 @@ class Table(Block):
 
 
 @dataclass
-class Facts(Block):
+class Facts(Element):
     pairs: Sequence[tuple[str, str]]
 
 
 @dataclass
-class Figure(Block):
+class Figure(Element):
     name: str
     spec: dict[str, Any]
     caption: str
@@ -61,18 +61,18 @@ class Figure(Block):
 
 
 @dataclass
-class Attention(Block):
+class Attention(Element):
     example: Example
     head: str
 
 
 @dataclass
-class Quote(Block):
+class Quote(Element):
     passage: Passage
 
 
 @dataclass
-class Playground(Block):
+class Playground(Element):
     words: Sequence[str] = ()
     vocabulary: Sequence[str] = ()
     gains: Sequence[float] | None = None
@@ -81,10 +81,10 @@ class Playground(Block):
 
 
 @dataclass
-class Group(Block):
-    blocks: Sequence[Block]
+class Group(Element):
+    blocks: Sequence[Element]
 
-    def children(self) -> Sequence[Block]:
+    def children(self) -> Sequence[Element]:
         return self.blocks
 
 
@@ -93,32 +93,32 @@ class Row(Group):
 
 
 @dataclass
-class Choice(Block):
+class Choice(Element):
     id: str
     label: str
-    options: dict[str, Sequence[Block]]
+    options: dict[str, Sequence[Element]]
     chosen: str = ""  # the first, unless set
     slider: bool = False
 
-    def children(self) -> Sequence[Block]:
+    def children(self) -> Sequence[Element]:
         return [block for blocks in self.options.values() for block in blocks]
 
 
 @dataclass
-class Section(Block):
+class Section(Element):
     id: str
     title: str
-    blocks: Sequence[Block]
+    blocks: Sequence[Element]
 
-    def children(self) -> Sequence[Block]:
+    def children(self) -> Sequence[Element]:
         return self.blocks
 
 
 @dataclass
-class Document(Block):
+class Document(Element):
     title: str
     subtitle: str
     sections: list[Section] = field(default_factory=list)
 
-    def children(self) -> Sequence[Block]:
+    def children(self) -> Sequence[Element]:
         return self.sections

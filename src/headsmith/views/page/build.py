@@ -1,7 +1,7 @@
 """What was planted, and where."""
 
 from headsmith.results.build import Build
-from headsmith.views import story
+from headsmith.views import summaries
 from headsmith.views.figures.circuit import head_map
 from headsmith.views.page import common
 from headsmith.views.page.blocks import Document, Facts, Figure, Playground, Section, Table
@@ -22,7 +22,7 @@ def document(build: Build) -> Document:
         {"from": edge.source, "to": edge.target, "input": edge.input} for edge in circuit.edges
     ]
     planted = [
-        Facts(story.planted(build)),
+        Facts(summaries.planted(build)),
         Figure("planted heads", figure, "Where the heads are."),
         Table("edges", edges),
     ]

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from headsmith.probes.repeats import ROLES
+from headsmith.probes.task import ROLES
 from headsmith.results.ablation import Effect
 from headsmith.results.base import Estimate, ModelResult, ProbeRecord, Result
 from headsmith.results.scan import Scored
@@ -12,8 +12,8 @@ from headsmith.results.scores import HeadScores
 from headsmith.results.text import TextStudy
 from headsmith.views.figures.circuit import head_map
 from headsmith.views.page.blocks import (
-    Block,
     Choice,
+    Element,
     Facts,
     Figure,
     Playground,
@@ -78,7 +78,7 @@ def head_section(
     measures: Mapping[str, Measure],
     records: Records,
     chosen: str,
-    extras: Mapping[str, Sequence[Block]] | None = None,
+    extras: Mapping[str, Sequence[Element]] | None = None,
     note: str = "",
 ) -> Section:
     """A map of any measure, and under it the figures of the head that is picked."""
@@ -127,7 +127,7 @@ def chance_note(result: Scored) -> str:
     )
 
 
-def reach_warning(layers: Sequence[int]) -> list[Block]:
+def reach_warning(layers: Sequence[int]) -> list[Element]:
     text = f"The repeat is out of reach of the sliding window in layers {listed(map(str, layers))}."
     return [Prose(text, style="warning")] if layers else []
 

@@ -2,14 +2,14 @@
 
 from headsmith.results.circuit import Proof
 from headsmith.results.find import Finding
-from headsmith.views import story
+from headsmith.views import summaries
 from headsmith.views.figures import circuit as figures
 from headsmith.views.lessons import GROUPS
 from headsmith.views.page import common
 from headsmith.views.page.blocks import (
     Attention,
-    Block,
     Document,
+    Element,
     Facts,
     Figure,
     Playground,
@@ -20,6 +20,7 @@ from headsmith.views.page.blocks import (
     Table,
 )
 from headsmith.views.page.likeness import likeness_section
+from headsmith.views.page.prompts import prompt_sections
 from headsmith.views.page.text import text_sections
 from headsmith.views.text import setting
 
@@ -35,11 +36,13 @@ def document(finding: Finding) -> Document:
     ):
         if named := [head for head in heads if head in circuit.named]:
             arguments += [option, ",".join(named)]
+    arguments += ["--prompts", finding.prompts.source] if finding.prompts else []
     return Document(
         f"The induction circuit of {finding.model.id}",
         setting(finding.model, finding.probes),
         [
             _answer(finding),
+            *prompt_sections(finding.prompts, finding.model, circuit),
             likeness_section(finding.likeness),
             _heads(finding),
             *([_proof(finding.proof)] if finding.proof else []),
@@ -52,14 +55,14 @@ def document(finding: Finding) -> Document:
 
 def _answer(finding: Finding) -> Section:
     circuit, likeness = finding.circuit, finding.likeness
-    blocks: list[Block] = [
+    blocks: list[Element] = [
         Prose(
-            f"{circuit.reason} {story.accuracy(finding)}",
+            f"{circuit.reason} {summaries.accuracy(finding)}",
             f"{circuit.verdict.capitalize()}.",
             "answer",
         ),
         *common.reach_warning(finding.out_of_reach),
-        *([Prose(story.STAND_INS, style="warning")] if likeness.stand_ins else []),
+        *([Prose(summaries.STAND_INS, style="warning")] if likeness.stand_ins else []),
         Facts([(name.capitalize(), answer.text) for name, answer in likeness.answer.items()]),
     ]
     if circuit.induction_heads:
@@ -82,7 +85,7 @@ def _answer(finding: Finding) -> Section:
         for e in circuit.edges
     ]
     blocks += [
-        Facts(story.cast(finding, most=99)),
+        Facts(summaries.cast(finding, most=99)),
         Table("edges", edges, folded=f"All {len(edges)} edges"),
     ]
     return Section("answer", "The answer", blocks)
@@ -169,7 +172,7 @@ def _proof(proof: Proof) -> Section:
                 Figure("smear", figures.smear(groups), "Damage as more members are removed."),
             ]
         ),
-        Prose(story.sufficiency(proof)),
+        Prose(summaries.sufficiency(proof)),
         Table("removals", removals),
         Table("controls", controls, folded="Each control"),
         Table("smear", smear, folded="The smear curve, as a table"),

@@ -1,10 +1,10 @@
 """Original, wiped and grafted, and the trade between copying and prose."""
 
 from headsmith.results.graft import Graft, Standing
-from headsmith.views import story
+from headsmith.views import summaries
 from headsmith.views.figures.charts import Spec, axis, bars, chart, line
 from headsmith.views.page import common
-from headsmith.views.page.blocks import Block, Document, Facts, Figure, Prose, Row, Section, Table
+from headsmith.views.page.blocks import Document, Element, Facts, Figure, Prose, Row, Section, Table
 from headsmith.views.text import setting
 
 
@@ -20,9 +20,9 @@ def document(graft: Graft) -> Document:
     standings, names = graft.standings.values(), list(graft.standings)
     rises = [s.prose_loss.value - graft.original.prose_loss.value for s in standings]
     accuracy = bars({"": [s.copy_accuracy.value for s in standings]}, names, "", "copy accuracy")
-    blocks: list[Block] = [
-        Prose(story.graft_outcome(graft), style="answer"),
-        Facts(story.grafted(graft)),
+    blocks: list[Element] = [
+        Prose(summaries.graft_outcome(graft), style="answer"),
+        Facts(summaries.grafted(graft)),
         Row(
             [
                 Figure("copy accuracy", accuracy, "On words and distances kept out of the fit."),
@@ -34,7 +34,7 @@ def document(graft: Graft) -> Document:
             ]
         ),
         Table("standings", [{"model": name, **_columns(s)} for name, s in graft.standings.items()]),
-        *(Prose(note, style="note") for note in story.graft_notes(graft)),
+        *(Prose(note, style="note") for note in summaries.graft_notes(graft)),
     ]
     sections = [Section("answer", "The graft", blocks)]
     if graft.curve:

@@ -6,7 +6,7 @@ import numpy as np
 
 from headsmith.results.likeness import Likeness, Shift, TokenMatrix
 from headsmith.views.figures import likeness as figures
-from headsmith.views.page.blocks import Block, Choice, Figure, Prose, Records, Row, Section, Table
+from headsmith.views.page.blocks import Choice, Element, Figure, Prose, Records, Row, Section, Table
 from headsmith.views.page.subspaces import subspaces
 from headsmith.views.text import listed, number
 
@@ -49,9 +49,9 @@ def _pair(
     return Row([twins[part], trained])
 
 
-def _shift(likeness: Likeness) -> list[Block]:
+def _shift(likeness: Likeness) -> list[Element]:
     twins: dict[str, Figure] = {}
-    options: dict[str, Sequence[Block]] = {}
+    options: dict[str, Sequence[Element]] = {}
     for head, shift in likeness.shifts.items():
         caption = (
             f"Attention from position alone. Score {number(shift.score)}; chance "
@@ -83,7 +83,7 @@ def _shift(likeness: Likeness) -> list[Block]:
     ]
 
 
-def _shift_details(head: str, shift: Shift) -> list[Block]:
+def _shift_details(head: str, shift: Shift) -> list[Element]:
     small = [
         Figure(f"offsets: {head}", figures.profile(shift), "Attention by offset."),
         Figure(
@@ -104,7 +104,7 @@ def _shift_details(head: str, shift: Shift) -> list[Block]:
     return [Row(small), *(Prose(note, style="note") for note in notes)]
 
 
-def _opening(likeness: Likeness, part: str) -> list[Block]:
+def _opening(likeness: Likeness, part: str) -> list[Element]:
     return [Prose(part.capitalize(), style="heading"), Prose(likeness.answer[part].text)]
 
 
@@ -113,7 +113,7 @@ def _token_choice(
 ) -> Choice:
     twins: dict[str, Figure] = {}
     unit = "attention scores" if part == "match" else "logits"
-    options: dict[str, Sequence[Block]] = {}
+    options: dict[str, Sequence[Element]] = {}
     for name, found in matrices.items():
         caption = (
             f"In {unit}, for the first {len(found.excerpt)} of {likeness.tokens} tokens. Score "
@@ -140,7 +140,7 @@ def _token_records(key: str, matrices: Mapping[str, TokenMatrix]) -> Records:
     ]
 
 
-def _match(likeness: Likeness) -> list[Block]:
+def _match(likeness: Likeness) -> list[Element]:
     notes = ["The score is the share of rows whose largest entry is on the diagonal."]
     if likeness.unrelated.max is not None:
         unrelated = likeness.unrelated
@@ -161,7 +161,7 @@ def _match(likeness: Likeness) -> list[Block]:
     ]
 
 
-def _copy(likeness: Likeness) -> list[Block]:
+def _copy(likeness: Likeness) -> list[Element]:
     curve = figures.copy_curve(likeness.copy_curve, likeness.chance)
     caption = (
         "The copy as heads are added. Effective inputs include what earlier layers add; raw ones "
@@ -175,7 +175,7 @@ def _copy(likeness: Likeness) -> list[Block]:
     ]
 
 
-def _classical(likeness: Likeness) -> list[Block]:
+def _classical(likeness: Likeness) -> list[Element]:
     heads = [
         {
             "head": head,

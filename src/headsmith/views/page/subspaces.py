@@ -7,7 +7,7 @@ import numpy as np
 from headsmith.results.likeness import Likeness, Shares
 from headsmith.results.trace import BLOCK_NAMES
 from headsmith.views.figures import likeness as figures
-from headsmith.views.page.blocks import Block, Choice, Figure, Prose, Row, Table
+from headsmith.views.page.blocks import Choice, Element, Figure, Prose, Row, Table
 
 
 def _mean_table(tables: Sequence[Mapping[str, Shares]]) -> dict[str, Shares]:
@@ -17,9 +17,9 @@ def _mean_table(tables: Sequence[Mapping[str, Shares]]) -> dict[str, Shares]:
     }
 
 
-def subspaces(likeness: Likeness) -> list[Block]:
+def subspaces(likeness: Likeness) -> list[Element]:
     found, columns = likeness.blocks, [*BLOCK_NAMES, "elsewhere"]
-    options: dict[str, Sequence[Block]] = {}
+    options: dict[str, Sequence[Element]] = {}
     for role, heads in (
         ("previous_token", list(likeness.shift)),
         ("induction", list(likeness.copy)),

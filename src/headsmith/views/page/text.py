@@ -7,8 +7,8 @@ from headsmith.views import reading
 from headsmith.views.figures import text as figures
 from headsmith.views.page import common
 from headsmith.views.page.blocks import (
-    Block,
     Choice,
+    Element,
     Figure,
     Group,
     Prose,
@@ -97,7 +97,7 @@ def _loss_columns(loss: TextLoss) -> dict[str, float | None]:
     }
 
 
-def _losses(study: TextStudy) -> list[Block]:
+def _losses(study: TextStudy) -> list[Element]:
     records: Records = [{"nats": "loss, intact", **_loss_columns(study.loss)}]
     records += [
         {"nats": f"rise without {name}", **_loss_columns(e.rise)}
@@ -112,10 +112,10 @@ def _losses(study: TextStudy) -> list[Block]:
     ]
 
 
-def _passages(study: TextStudy) -> list[Block]:
+def _passages(study: TextStudy) -> list[Element]:
     if not study.passages:
         return []
-    options: dict[str, Sequence[Block]] = {
+    options: dict[str, Sequence[Element]] = {
         head: [
             Row(
                 [

@@ -1,14 +1,14 @@
 """The circuit across checkpoints: its curves, and its three matrices under a slider."""
 
 from headsmith.results.timeline import PARTS, Point, Timeline
-from headsmith.views import story
+from headsmith.views import summaries
 from headsmith.views.figures.growth import over_steps
 from headsmith.views.figures.likeness import matrix
 from headsmith.views.page import common
 from headsmith.views.page.blocks import (
-    Block,
     Choice,
     Document,
+    Element,
     Figure,
     Prose,
     Records,
@@ -97,7 +97,7 @@ def _curves(timeline: Timeline) -> Section:
             ]
         ),
         figure("heads", by_head, "The leading heads of the last checkpoint."),
-        Prose(story.followed(timeline, len(points)), style="note"),
+        Prose(summaries.followed(timeline, len(points)), style="note"),
         Table("checkpoints", records, folded="Every checkpoint"),
         Table("heads", every_head, shown=False),
     ]
@@ -107,7 +107,7 @@ def _curves(timeline: Timeline) -> Section:
 def _matrices(timeline: Timeline) -> Section:
     sound = [point for point in timeline.checkpoints if point.status == "ok"]
 
-    def at(point: Point) -> list[Block]:
+    def at(point: Point) -> list[Element]:
         figures = []
         for part, values in point.excerpts.items():
             spec = matrix(part, values, timeline.token_labels, part.capitalize(), height=340)

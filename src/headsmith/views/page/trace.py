@@ -6,9 +6,9 @@ from headsmith.views import lessons
 from headsmith.views.figures.charts import bars, heatmap
 from headsmith.views.page import common
 from headsmith.views.page.blocks import (
-    Block,
     Choice,
     Document,
+    Element,
     Figure,
     Playground,
     Prose,
@@ -46,7 +46,7 @@ def document(trace: Trace) -> Document:
     )
 
 
-def _outcome(trace: Trace) -> list[Block]:
+def _outcome(trace: Trace) -> list[Element]:
     first = int(trace.hard)  # hard attention has no key at position 0
     attention = [
         {"position": position, "token": trace.labels[position], "weight": weight}
@@ -85,7 +85,7 @@ def _outcome(trace: Trace) -> list[Block]:
     ]
 
 
-def _weights(trace: Trace) -> list[Block]:
+def _weights(trace: Trace) -> list[Element]:
     options = {}
     for block in trace.excerpt.weights:
         axes = (

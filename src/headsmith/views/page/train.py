@@ -1,7 +1,7 @@
 """A training run's curves."""
 
 from headsmith.results.train import Training
-from headsmith.views import story
+from headsmith.views import summaries
 from headsmith.views.figures.growth import over_steps
 from headsmith.views.page import common
 from headsmith.views.page.blocks import Document, Figure, Row, Section, Table
@@ -28,7 +28,7 @@ def document(training: Training) -> Document:
     ]
     return Document(
         "Training a small model",
-        f"{training.out}: {story.training(training)}",
+        f"{training.out}: {summaries.training(training)}",
         [
             Section(
                 "answer",

@@ -1,19 +1,20 @@
 """The effects of removing heads."""
 
 from headsmith.results.ablation import Ablation
-from headsmith.views import story
+from headsmith.views import summaries
 from headsmith.views.terminal.pieces import BLANK, Parts, heading, line, table
+from headsmith.views.terminal.prompts import prompt_parts
 from headsmith.views.terminal.text import text_parts
 from headsmith.views.text import interval
 
-_SHOWN = 15
+_SHOWN, _BESIDE_PROMPTS = 15, 4
 
 
 def parts(ablation: Ablation) -> Parts:
     yield from heading(ablation.model, ablation.probes, ablation.out_of_reach)
-    yield line(story.removal(ablation))
+    yield from map(line, summaries.removal(ablation))
     yield BLANK
-    largest = ablation.largest(_SHOWN)
+    largest = ablation.largest(_BESIDE_PROMPTS if ablation.prompts else _SHOWN)
     rows = [
         [name, interval(effect.loss_rise), interval(effect.damage), interval(effect.accuracy)]
         for name, effect in ((name, ablation.details[name]) for name in largest)
@@ -25,3 +26,4 @@ def parts(ablation: Ablation) -> Parts:
             f"The largest {len(largest)} of {len(ablation.effects)} effects. --json has all.", "dim"
         )
     yield from text_parts(ablation.text)
+    yield from prompt_parts(ablation.prompts, zero=ablation.method == "zero")

@@ -1,7 +1,7 @@
 """What was planted."""
 
 from headsmith.results.build import Build
-from headsmith.views import story
+from headsmith.views import summaries
 from headsmith.views.terminal.pieces import BLANK, Parts, labelled, lead
 from headsmith.views.text import number
 
@@ -11,4 +11,4 @@ def parts(build: Build) -> Parts:
         build.out, f": a {build.family} checkpoint with copy accuracy {number(build.copy_accuracy)}"
     )
     yield BLANK
-    yield labelled(story.planted(build))
+    yield labelled(summaries.planted(build))

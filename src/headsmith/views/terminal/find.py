@@ -4,9 +4,10 @@ from rich.table import Table
 
 from headsmith.results.circuit import Proof
 from headsmith.results.find import Finding
-from headsmith.views import story
+from headsmith.views import summaries
 from headsmith.views.lessons import GROUPS
 from headsmith.views.terminal.pieces import BLANK, Parts, heading, labelled, lead, line, table
+from headsmith.views.terminal.prompts import prompt_parts
 from headsmith.views.terminal.text import text_parts
 from headsmith.views.text import interval, number
 
@@ -20,18 +21,21 @@ def parts(finding: Finding) -> Parts:
     yield BLANK
     style = f"bold {_COLOURS[circuit.verdict]}"
     yield lead(
-        f"{circuit.verdict.capitalize()}. ", f"{circuit.reason} {story.accuracy(finding)}", style
+        f"{circuit.verdict.capitalize()}. ",
+        f"{circuit.reason} {summaries.accuracy(finding)}",
+        style,
     )
-    if cast := story.cast(finding):
+    if cast := summaries.cast(finding):
         yield from (BLANK, labelled(cast))
     if circuit.induction_heads:
         yield from (BLANK, _members(finding))
     if finding.proof:
-        yield from (BLANK, _necessity(finding.proof), line(story.sufficiency(finding.proof)))
+        yield from (BLANK, _necessity(finding.proof), line(summaries.sufficiency(finding.proof)))
     yield from text_parts(finding.text, circuit.induction_heads, circuit.previous_token_heads)
+    yield from prompt_parts(finding.prompts, circuit)
     yield BLANK
     if likeness.stand_ins:
-        yield line(story.STAND_INS, "dim")
+        yield line(summaries.STAND_INS, "dim")
     yield labelled((name.capitalize(), answer.text) for name, answer in likeness.answer.items())
 
 

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from headsmith.probes.repeats import ROLES
+from headsmith.probes.task import ROLES
 from headsmith.results.base import ModelRecord, ProbeRecord
 from headsmith.results.scores import Chance, HeadScores
 from headsmith.views.text import inert, listed, number, setting, with_error

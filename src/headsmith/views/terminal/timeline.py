@@ -1,7 +1,7 @@
 """The circuit across checkpoints."""
 
 from headsmith.results.timeline import PARTS, Timeline
-from headsmith.views import story
+from headsmith.views import summaries
 from headsmith.views.terminal.pieces import BLANK, Parts, heading, line, table, thinned
 from headsmith.views.text import number
 
@@ -19,7 +19,7 @@ def parts(timeline: Timeline) -> Parts:
                 number,
                 (p.previous_token, p.induction, p.copy_accuracy, *map(p.likeness.get, shown)),
             ),
-            p.status if p.status != "ok" else "unchanged" * bool(p.note),
+            p.status if p.status != "ok" else ("unchanged" if p.note else ""),
         ]
         for p in timeline.checkpoints
         if p.step in wanted
@@ -28,7 +28,7 @@ def parts(timeline: Timeline) -> Parts:
     yield from (
         BLANK,
         table(headers, rows, range(len(headers) - 1)),
-        line(story.followed(timeline, len(rows)), "dim"),
+        line(summaries.followed(timeline, len(rows)), "dim"),
         BLANK,
     )
     yield from map(line, timeline.summary)

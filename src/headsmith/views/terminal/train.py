@@ -1,13 +1,13 @@
 """A training run's curve."""
 
 from headsmith.results.train import Training
-from headsmith.views import story
+from headsmith.views import summaries
 from headsmith.views.terminal.pieces import BLANK, Parts, lead, line, table, thinned
 from headsmith.views.text import number
 
 
 def parts(training: Training) -> Parts:
-    yield lead(training.out, f": {story.training(training)}")
+    yield lead(training.out, f": {summaries.training(training)}")
     rows = [
         [str(p.step), *map(number, (p.loss, p.previous_token, p.induction, p.copy_accuracy))]
         for p in thinned(training.curve, 11)

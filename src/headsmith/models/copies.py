@@ -1,4 +1,4 @@
-"""A stand-in for a model that the caller has loaded, so that theirs is never changed."""
+"""A model that the caller has loaded: where it came from, and a copy of it to work on."""
 
 import copy
 import re
@@ -93,29 +93,34 @@ def own_tokenizer(name: str, commit: str | None) -> Any:
     return checkpoint.read_tokenizer(folder, name)
 
 
-def twin_of(source: Any, name: str, dtype: torch.dtype | None, device: torch.device | None) -> Any:
-    """A copy to work on, which shares each weight's memory unless that has to be converted."""
+def private_copy(
+    source: Any,
+    name: str,
+    dtype: torch.dtype | None,
+    device: torch.device | None,
+    shared: bool = True,
+) -> Any:
+    """If `shared`, each weight keeps the source's memory unless it has to be converted."""
     needed: Counter[torch.device] = Counter()
     for weight in map(stored, source.parameters()):
-        if weight.dtype != (dtype or weight.dtype) or (
-            device and device.type != weight.device.type
-        ):
+        moved = device and device.type != weight.device.type
+        if not shared or moved or weight.dtype != (dtype or weight.dtype):
             needed[device or weight.device] += weight.numel() * (dtype or weight.dtype).itemsize
     for place, size in needed.items():
         devices.require_room(name, size, [place])
-    shared = {
-        id(weight): nn.Parameter(stored(weight).detach().to(device, dtype), requires_grad=False)
-        for weight in source.parameters()
+    weights = {
+        id(w): nn.Parameter(stored(w).detach().to(device, dtype, copy=not shared), False)
+        for w in source.parameters()
     }
-    twin = copy.deepcopy(source, shared)
+    own = copy.deepcopy(source, weights)
     if device:
-        _move_buffers(twin, device)
-    return twin
+        _move_buffers(own, device)
+    return own
 
 
-def _move_buffers(twin: nn.Module, device: torch.device) -> None:
-    """Never by `twin.to`: accelerate ties that method to the caller's own model."""
-    for part in twin.modules():
+def _move_buffers(own: nn.Module, device: torch.device) -> None:
+    """Never by `own.to`: accelerate ties that method to the caller's own model."""
+    for part in own.modules():
         if vars(part).pop("_hf_hook", None):  # it would send the inputs to the old device
             del part.forward, part._old_forward
         for name, buffer in part.named_buffers(recurse=False):

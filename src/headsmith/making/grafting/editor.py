@@ -15,7 +15,7 @@ from headsmith.progress import tracked
 from headsmith.results.circuit import Input
 
 
-class Surgeon:
+class HeadEditor:
     def __init__(self, source: Model, heads: list[Head]) -> None:
         self.model = open_model(source.network, source.vocabulary.tokenizer)
         sample = self.model.record(np.full((1, 2), source.vocabulary.start))

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from headsmith.analysis import wiring
-from headsmith.analysis.lab import Lab
+from headsmith.analysis.experiment import Experiment
 from headsmith.analysis.likeness import answer, classical
 from headsmith.analysis.likeness.arrays import excerpt, labelled
 from headsmith.analysis.likeness.blocks import find_blocks
@@ -24,9 +24,9 @@ from headsmith.results.likeness import (
 _SUPPLIES = 0.01  # of the previous-token score; many heads share this work, so each part is small
 
 
-def _suppliers(lab: Lab, head: Head) -> list[Edge]:
+def _suppliers(experiment: Experiment, head: Head) -> list[Edge]:
     _, edges = wiring.edges_into(
-        lab, [head], {"query": _SUPPLIES, "key": _SUPPLIES}, "previous_token"
+        experiment, [head], {"query": _SUPPLIES, "key": _SUPPLIES}, "previous_token"
     )
     return sorted((edge for edge in edges if edge.weight >= _SUPPLIES), key=lambda e: -e.weight)
 
@@ -40,11 +40,11 @@ def _effective(pairs: dict[str, Pair]) -> dict[str, Tensor]:
     return {name: pair.effective for name, pair in pairs.items()}
 
 
-def compare(lab: Lab, seed: int, subjects: Subjects) -> tuple[Likeness, Matrices]:
-    work = Comparison(lab, seed, subjects)
+def compare(experiment: Experiment, seed: int, subjects: Subjects) -> tuple[Likeness, Matrices]:
+    work = Comparison(experiment, seed, subjects)
     announce("Comparing the weights with the hand-built ones")
     for head, (found, _) in work.shifts.items():
-        found.suppliers = _suppliers(lab, head) if found.by_content else []
+        found.suppliers = _suppliers(experiment, head) if found.by_content else []
     shifts = {str(head): found for head, (found, _) in work.shifts.items()}
     edges = {name: pair for pairs in work.matches.values() for name, pair in pairs.items()}
     sums = {f"all>{head}": summed([*p.values()]) for head, p in work.matches.items() if len(p) > 1}
@@ -81,13 +81,13 @@ def compare(lab: Lab, seed: int, subjects: Subjects) -> tuple[Likeness, Matrices
         copies=copies,
         copy_curve=work.copy_curve(),
         blocks=blocks,
-        resting={str(head): lab.score("resting", head) for head in members},
-        resting_chance=lab.probes.even_share(lab.probes.unmatched),
+        resting={str(head): experiment.score("resting", head) for head in members},
+        resting_chance=experiment.probes.even_share(experiment.probes.unmatched),
         composition={
             f"{p}>{i}": classical.composition(work.paths, p, i) for p, i in subjects.pairs
         },
-        composition_chance=lab.model.width**-0.5,
-        eigenvalue_positivity=classical.eigenvalue_positivity(work.paths, lab.heads),
+        composition_chance=experiment.model.width**-0.5,
+        eigenvalue_positivity=classical.eigenvalue_positivity(work.paths, experiment.heads),
     )
     matrices = Matrices(
         shift={

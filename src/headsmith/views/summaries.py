@@ -47,12 +47,34 @@ def sufficiency(proof: Proof) -> str:
     )
 
 
-def removal(ablation: Ablation) -> str:
-    return (
-        f"Removed heads output {_REPLACED_BY[ablation.method]}. Damage is 0 at the intact loss "
-        f"({number(ablation.copying.loss.value)}), and 1 at the loss with nothing to copy "
-        f"({number(ablation.no_repeat.loss.value)})."
+def removal(ablation: Ablation) -> list[str]:
+    rest, scale = _REPLACED_BY[ablation.method], ablation.scale
+    how = (
+        f"Heads are not removed here: their departure from {rest} is multiplied by {scale:g}."
+        if scale
+        else f"Removed heads output {rest}."
     )
+    said = [
+        f"{how} Damage is 0 at the intact loss ({number(ablation.copying.loss.value)}), and 1 at "
+        f"the loss with nothing to copy ({number(ablation.no_repeat.loss.value)})."
+    ]
+    if ablation.prompts and len(ablation.prompts.details) > len(ablation.details):
+        said.append(
+            f"The probes were run for the {len(ablation.details)} heads that matter most on the "
+            "prompts."
+        )
+    if (found := ablation.circuit) and found.fine_tune:
+        said.append(
+            f"The heads were found in other weights of the same shape ({found.model.id}), so this "
+            "model is taken to be a fine-tune of that one. Their mean induction score is "
+            f"{number(found.induction_here)} here, and was {number(found.induction_there)} there."
+        )
+        if found.induction_here < found.induction_there / 2:
+            said.append("They have lost that pattern, or never had it. Run find on this model.")
+    if saved := ablation.saved:
+        means = f", with the heads' means over the {saved.means_over}" if saved.means_over else ""
+        said.append(f"The edited model is in {saved.out}{means}.")
+    return said
 
 
 def planted(build: Build) -> list[tuple[str, str]]:
