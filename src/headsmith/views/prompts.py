@@ -17,9 +17,9 @@ def extent(study: PromptStudy) -> str:
     corrupted = f" ({interval(study.corrupted)} on the corrupted ones)" if study.corrupted else ""
     spaced = f" In {study.spaced:,}, a space was put before the answer." if study.spaced else ""
     return (
-        f"{counted(study.count, 'prompt')} from {study.source}. The answer's {METRICS[study.metric]} "
-        f"is {with_error(study.intact, study.intact_ci)}{corrupted}, and top-1 accuracy is "
-        f"{interval(study.accuracy)}.{spaced}"
+        f"{counted(study.count, 'prompt')} from {study.source}. The answer's "
+        f"{METRICS[study.metric]} is {with_error(study.intact, study.intact_ci)}{corrupted}, and "
+        f"top-1 accuracy is {interval(study.accuracy)}.{spaced}"
     )
 
 
