@@ -167,11 +167,11 @@ class Peer:
         """Patch each head from the corrupted run. One head a layer is timed, and scaled."""
         model, records = self.model, indirect_object(self.task["count"])
         model.tokenizer.padding_side = "right"
-        self.tokens, corrupted = (
+        clean, self.tokens = (
             model.to_tokens([r[f] for r in records]) for f in ("prompt", "corrupted")
         )
         rows = torch.arange(len(records))
-        last = (self.tokens[:, 1:] != model.tokenizer.pad_token_id).sum(1)
+        last = (clean[:, 1:] != model.tokenizer.pad_token_id).sum(1)
         right, wrong = (
             [model.to_single_token(" " + r[f]) for r in records] for f in ("answer", "wrong")
         )
@@ -186,12 +186,14 @@ class Peer:
             return (logits[rows, right] - logits[rows, wrong]).mean().item()
 
         def patch(z, hook):
-            z[:, :, 6] = donors[hook.name][:, :, 6]
+            z[:, :, 6] = donors[f"blocks.{hook.layer()}.attn.hook_z"][:, :, 6]
             return z
 
         self.start = self.tokens.shape[1] - 2  # `remember` scores from here
         self.remember()
-        donors = model.run_with_cache(corrupted, names_filter=lambda n: n.endswith("hook_z"))[1]
+        donors = self.cache
+        self.tokens = clean
+        self.remember()
         intact, start = lead(), time.perf_counter()
         changes = {
             f"{n}.6": lead(n, [(f"blocks.{n}.attn.hook_z", patch)]) - intact

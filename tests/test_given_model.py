@@ -56,13 +56,14 @@ def test_an_edit_after_load_changes_figures_and_fingerprint_together(dtype):
     seen = [headsmith.scan(loaded)]
     for edit in (
         lambda: attention.v_proj.weight.data.mul_(2),
+        lambda: attention.o_proj.weight.data.neg_(),
         lambda: attention.q_proj.weight.data.copy_(attention.q_proj.weight.flip(0)),
         lambda: setattr(attention.k_proj, "weight", torch.nn.Parameter(-attention.k_proj.weight)),
     ):
         edit()
         seen.append(headsmith.scan(loaded))
         assert seen[-1] == headsmith.scan(model)
-    assert len({scan.model.fingerprint for scan in seen}) == 4
+    assert len({scan.model.fingerprint for scan in seen}) == 5
 
 
 def test_a_weights_file_written_over_after_load_is_refused(toy, tmp_path):

@@ -1,6 +1,8 @@
 """Saving and reading results."""
 
 import json
+import zipfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 
 import headsmith
 from headsmith import HeadsmithError
+from headsmith.results.reading import KINDS
 
 
 def test_every_result_saves_and_loads_whole(toy, toy_finding, planted, tmp_path):
@@ -101,3 +104,23 @@ def test_a_hand_edited_result_is_drawn_or_refused(documents, tmp_path_factory, r
         assert str(path) in str(error)
     else:
         assert path.with_suffix(".html").read_text().endswith("</html>")
+
+
+def within(old, new):
+    """Whether every value of `old` is still there."""
+    if isinstance(old, dict):
+        return all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new))
+    return old == new
+
+
+def test_results_saved_by_the_first_release_open_whole(tmp_path):
+    with zipfile.ZipFile(Path(__file__).with_name("format_1.zip")) as archive:
+        archive.extractall(tmp_path)
+    results = {path: headsmith.report(path) for path in tmp_path.glob("*.json")}
+    assert {result.kind for result in results.values()} == set(KINDS)
+    for path, result in results.items():
+        assert within(json.loads(path.read_text("utf-8")), result.to_dict())
+        assert result.to_html().endswith("</html>")
+    assert "mean over the probes" in str(results[tmp_path / "model_trace.json"])

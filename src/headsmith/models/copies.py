@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import xxhash
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.modeling_utils import load_state_dict
@@ -17,8 +18,6 @@ from headsmith.errors import HeadsmithError
 from headsmith.models import checkpoint, devices, hub
 from headsmith.models.anatomy import unsupported
 from headsmith.models.products import stored
-
-_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def require_transformers_model(source: Any, revision: str | None) -> None:
@@ -54,7 +53,7 @@ def commit_of(source: Any) -> str | None:
     """transformers keeps no record of it, so it is the cached commit with these very weights."""
     name = source.name_or_path
     for folder in hub.snapshots(name) if name and not Path(name).is_dir() else ():
-        with suppress(HeadsmithError):
+        with suppress(HeadsmithError, SafetensorError, OSError):
             if hub.has_weights(folder) and _holds_weights(folder, source):
                 return folder.name
     return None
@@ -119,7 +118,7 @@ def private_copy(
 
 
 def _move_buffers(own: nn.Module, device: torch.device) -> None:
-    """Never by `own.to`: accelerate ties that method to the caller's own model."""
+    """Never by the model's `to`: accelerate ties that method to the caller's own model."""
     for part in own.modules():
         if vars(part).pop("_hf_hook", None):  # it would send the inputs to the old device
             del part.forward, part._old_forward
@@ -131,11 +130,9 @@ def state_of(source: Any) -> object:
     """Changes when the model is edited. `.data` gets past torch's own count of changes."""
     digest = xxhash.xxh3_128()
     for tensor in (*source.parameters(), *source.buffers()):
-        if not tensor.is_meta and tensor.numel():
-            # Sums of the bits by row and by column, so that little has to leave a GPU.
-            bits = torch.atleast_2d(tensor.detach()).view(_INTEGERS[tensor.element_size()])
-            for axis in (-1, -2):
-                digest.update(bits.sum(axis, dtype=bits.dtype).cpu().numpy().tobytes())
+        if not tensor.is_meta:
+            for piece in tensor.detach().flatten().split(1 << 24):
+                digest.update(piece.cpu().contiguous().view(torch.uint8).numpy().data)
     parts = [(id(m), *m._forward_pre_hooks, *m._forward_hooks) for m in source.modules()]
     places = [weight.data_ptr() for weight in source.parameters()]
     return digest.digest(), parts, places, source.config.to_dict()

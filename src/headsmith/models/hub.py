@@ -211,14 +211,10 @@ def download(
 
 
 def _fetch(name: str, commit: str, file: str, cache: Path | None) -> Path | None:
-    if isinstance(known := hub.try_to_load_from_cache(name, file, cache, commit), str):
-        return Path(known)
+    if known := hub.try_to_load_from_cache(name, file, cache, commit):
+        return Path(known) if isinstance(known, str) else None  # or known not to exist
     try:
-        return (
-            None
-            if known
-            else Path(hub.hf_hub_download(name, file, revision=commit, cache_dir=cache))
-        )
+        return Path(hub.hf_hub_download(name, file, revision=commit, cache_dir=cache))
     except errors.EntryNotFoundError as error:
         # A lost connection is raised as this too, and so is a mirror's plain 404.
         answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
