@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from headsmith.analysis.attribution import Guesses
 from headsmith.analysis.engine import Removal
@@ -37,6 +37,34 @@ def find(
     prompts: Prompts | None,
 ) -> Finding:
     search = search_members(model, recipe, previous, induction)
+    proved = _proved(search)
+    experiment, members, subjects = search.experiment, search.members, search.subjects
+    del search  # and with it the fresh probes' activations, before likeness needs the room
+    likeness, matrices = compare(experiment, recipe.seed, subjects)
+    with_a_role = read_heads(name for name, e in proved["evidence"].items() if e.role != "none")
+    shown = sorted({*subjects.previous, *subjects.induction, *with_a_role})
+    short = replace(
+        recipe, length=min(recipe.length, _EXAMPLE_LENGTH), fillers=min(recipe.fillers, 3)
+    )
+    finding = Finding(
+        **scored(experiment, recipe),
+        **proved,
+        no_repeat=copying(experiment.floor),
+        likeness=likeness,
+        example=example(model, short.draw(count=1).tokens[0].tolist(), shown),
+    )
+    finding._matrices, removed = matrices, _removals(members, finding.proof)
+    if corpus:
+        means = text_means(model, corpus).z if removed else None
+        finding.text = study_text(experiment, corpus, recipe.seed, removed, means)
+    if prompts:
+        rest = prompt_baseline(model, prompts) if removed else None
+        finding.prompts = study_prompts(model, prompts, removed.values(), rest, members.induction)
+    return finding
+
+
+def _proved(search: Search) -> dict[str, Any]:
+    """The fields of a finding that name the circuit and prove it."""
     experiment, fresh, members = search.experiment, search.fresh, search.members
     guesses = Guesses(experiment, members.induction)
     shares, edges = trace_edges(search)
@@ -46,7 +74,6 @@ def find(
     notable = others.notable(search, apart["supporting"])
     gazes = others.gazes(fresh.experiment, notable) if fresh and fresh.copies else {}
     verdict, reason = verdict_of(experiment, fresh, members, proof, gazes)
-    likeness, matrices = compare(experiment, recipe.seed, search.subjects)
 
     by_role = apart | cast(dict[HeadRole, list[Head]], members.groups)
     roles = {head: role for role, heads in by_role.items() for head in heads}
@@ -65,13 +92,8 @@ def find(
     }
     tested = {*screening.screened, *members.restores, *members.confirmed}
     untested = [head for head in experiment.heads if head not in tested]
-    shown = sorted({*search.subjects.previous, *search.subjects.induction, *roles})
-    short = replace(
-        recipe, length=min(recipe.length, _EXAMPLE_LENGTH), fillers=min(recipe.fillers, 3)
-    )
-    finding = Finding(
-        **scored(experiment, recipe),
-        circuit=Circuit(
+    return {
+        "circuit": Circuit(
             verdict=verdict,
             reason=reason,
             previous_token_heads=names_of(members.previous),
@@ -81,24 +103,13 @@ def find(
             **{f"{role}_heads": names_of(heads) for role, heads in apart.items()},
             fed=members.fed,
         ),
-        no_repeat=copying(experiment.floor),
-        confirmation=fresh.describe() if fresh else None,
-        evidence=evidence,
-        proof=proof,
-        paths=_paths(shares),
-        not_tested=names_of(untested),
-        limits=_limits(search, untested),
-        likeness=likeness,
-        example=example(model, short.draw(count=1).tokens[0].tolist(), shown),
-    )
-    finding._matrices, removed = matrices, _removals(members, proof)
-    if corpus:
-        means = text_means(model, corpus).z if removed else None
-        finding.text = study_text(experiment, corpus, recipe.seed, removed, means)
-    if prompts:
-        rest = prompt_baseline(model, prompts) if removed else None
-        finding.prompts = study_prompts(model, prompts, removed.values(), rest, members.induction)
-    return finding
+        "confirmation": fresh.describe() if fresh else None,
+        "evidence": evidence,
+        "proof": proof,
+        "paths": _paths(shares),
+        "not_tested": names_of(untested),
+        "limits": _limits(search, untested),
+    }
 
 
 def _removals(members: Members, proof: Proof | None) -> dict[str, Removal]:

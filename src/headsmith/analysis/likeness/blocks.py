@@ -6,6 +6,7 @@ direction, so blocks never intersect, though they need not be orthogonal.
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from itertools import combinations
 
 import torch
@@ -15,6 +16,7 @@ from headsmith.analysis.likeness.contexts import FACTORS, Contexts
 from headsmith.handmade import circuit
 from headsmith.heads import Head
 from headsmith.models.attention import INPUTS
+from headsmith.models.devices import make_room_for
 from headsmith.models.paths import Paths
 from headsmith.models.products import product
 from headsmith.results.likeness import Block, Blocks, Overlap, Shares
@@ -27,6 +29,7 @@ def find_blocks(
     paths: Paths, contexts: Contexts, layer: int, heads: list[Head]
 ) -> tuple[Blocks, dict[str, Tensor]]:
     """In the stream entering `layer`. The bases are orthonormal columns, on the CPU."""
+    make_room_for(8 * paths.model.width**2)
     stream = paths.attention(layer).standardised(contexts.streams[layer])[:, 1:]
     learned = paths.model.learns_positions
     found = dict(_subspaces(contexts, stream, FACTORS if learned else FACTORS[:2]))
@@ -57,13 +60,12 @@ def _subspaces(
     fit = contexts.fit(stream, seen)
     training, held_out = (stream[rows].flatten(0, 1) - fit.mean for rows in (seen, unseen))
     for name, classes in contexts.classes(seen).items():
-        training = training - fit.parts[name][classes] * (classes >= 0)[:, None]
+        training.addcmul_(fit.parts[name][classes], (classes >= 0)[:, None].float(), value=-1)
     # The factors are independent, so their chance correlations in this sample are left out.
-    total = (
-        torch.stack([product(x.T, x) / len(x) for x in (training, *fit.parts.values())])
-        .sum(0)
-        .cpu()
-    )
+    total = reduce(
+        torch.add, (product(x.T, x) / len(x) for x in (training, *fit.parts.values()))
+    ).cpu()
+    del training
     held_out = held_out.cpu()
     for name in factors:
         part, classes = fit.parts[name].cpu(), contexts.classes(unseen)[name].cpu()
@@ -72,6 +74,7 @@ def _subspaces(
             (product(part.T, part) / len(part) - _MAJORITY * total).double()
         )
         basis = directions[:, lead > _SILENT * total.diagonal().mean()].float()
+        del directions
         # Chance alone gives a few directions a majority where they were fitted, but not here.
         error = product(samples - part[classes], basis).square().mean(0)
         basis = basis[:, error <= (1 - _MAJORITY) * product(samples, basis).square().mean(0)]

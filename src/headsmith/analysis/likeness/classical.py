@@ -9,7 +9,7 @@ from headsmith.models.paths import Paths
 from headsmith.models.products import linear, product
 from headsmith.results.likeness import Composition
 
-_ROWS = 4096  # of the vocabulary at a time
+_ROWS = 2000  # of the vocabulary at a time
 
 
 def _size(left: Tensor, right: Tensor) -> Tensor:

@@ -38,17 +38,18 @@ class Contexts:
             self.ids[self.order], ((0, 0), (1, 0)), constant_values=model.vocabulary.start
         )
         sums = torch.zeros(min(stop + 1, model.layers), len(self.ids), model.width)
-        streams: dict[int, list[Tensor]] = {layer: [] for layer in whole}
+        self.streams = {layer: torch.empty(*tokens.shape, model.width) for layer in whole}
         for rows in tracked(model.batches(tokens), "Reading the weights on random contexts"):
             self._recording = model.record(tokens[rows], stop, streams_only=True)
             index = model.tensor(self.order[rows]).flatten()
             for layer, total in enumerate(sums):
                 standard = paths.attention(layer).standardised(self._recording.stream[layer])
                 total.index_add_(0, index, standard[:, 1:].flatten(0, 1))
-            for layer, parts in streams.items():
-                parts.append(self._recording.stream[layer])
-        self.streams = {layer: torch.cat(parts) for layer, parts in streams.items()}
-        self.token_means = sums / model.tensor(np.bincount(self.order.ravel()))[:, None]
+            for layer, stream in self.streams.items():
+                stream[rows] = self._recording.stream[layer]
+            # Only its masks, rotations and length are needed from here on.
+            self._recording.stream = {n: x[:0].clone() for n, x in self._recording.stream.items()}
+        self.token_means = sums.div_(model.tensor(np.bincount(self.order.ravel()))[:, None])
 
     @staticmethod
     def _draw(model: Model, tokens: int, seed: int) -> np.ndarray:
@@ -82,9 +83,10 @@ class Contexts:
         ]
         flat = values[rows].flatten(0, 1)
         mean = flat.mean(0)
+        centred = flat - mean
         gram, moments = torch.zeros(total + 1, total + 1), torch.zeros(total + 1, flat.shape[1])
         for column in columns:
-            moments.index_add_(0, column, flat - mean)
+            moments.index_add_(0, column, centred)
             for other in columns:
                 gram.index_put_((column, other), torch.ones(len(flat)), accumulate=True)
         gram = (gram[:total, :total] + _RIDGE * torch.eye(total)).cpu().double()

@@ -41,11 +41,19 @@ def _effective(pairs: dict[str, Pair]) -> dict[str, Tensor]:
 
 
 def compare(experiment: Experiment, seed: int, subjects: Subjects) -> tuple[Likeness, Matrices]:
+    """The steps that need most memory come before the token matrices, which are kept."""
     work = Comparison(experiment, seed, subjects)
     announce("Comparing the weights with the hand-built ones")
+    members = list(dict.fromkeys([*subjects.previous, *subjects.induction]))
+    shifts = {str(head): found for head, (found, _) in work.shifts.items()}
+    streams = work.contexts.streams
+    for layer in streams.keys() - {work.block_layer}:
+        del streams[layer]
+    blocks, bases = find_blocks(work.paths, work.contexts, work.block_layer, members)
+    streams.clear()
+    positivity = classical.eigenvalue_positivity(work.paths, experiment.heads)
     for head, (found, _) in work.shifts.items():
         found.suppliers = _suppliers(experiment, head) if found.by_content else []
-    shifts = {str(head): found for head, (found, _) in work.shifts.items()}
     edges = {name: pair for pairs in work.matches.values() for name, pair in pairs.items()}
     sums = {f"all>{head}": summed([*p.values()]) for head, p in work.matches.items() if len(p) > 1}
     if len(work.matches) > 1:
@@ -57,8 +65,6 @@ def compare(experiment: Experiment, seed: int, subjects: Subjects) -> tuple[Like
     }
     all_copies = work.copies | {"all": summed(list(work.copies.values()))}
     copies = {name: _token_matrix(pair) for name, pair in all_copies.items()}
-    members = list(dict.fromkeys([*subjects.previous, *subjects.induction]))
-    blocks, bases = find_blocks(work.paths, work.contexts, work.block_layer, members)
     likeness = Likeness(
         stand_ins=subjects.stand_ins,
         shift={name: found.score for name, found in shifts.items()},
@@ -87,7 +93,7 @@ def compare(experiment: Experiment, seed: int, subjects: Subjects) -> tuple[Like
             f"{p}>{i}": classical.composition(work.paths, p, i) for p, i in subjects.pairs
         },
         composition_chance=experiment.model.width**-0.5,
-        eigenvalue_positivity=classical.eigenvalue_positivity(work.paths, experiment.heads),
+        eigenvalue_positivity=positivity,
     )
     matrices = Matrices(
         shift={
