@@ -1,8 +1,6 @@
 """Choosing a device, and whether a model fits on it."""
 
-import ctypes
 import gc
-import platform
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -15,7 +13,6 @@ import torch
 from headsmith.errors import HeadsmithError, MachineFault
 
 _MEMBERSHIPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-_REUSED = 31 << 20  # bytes: about the largest block that glibc ever takes from its own heap
 _USABLE = 0.85  # of free memory, for weights; the rest is for activations
 
 
@@ -118,10 +115,4 @@ def reuse_freed_memory() -> None:
 
     Asking for it again in every layer takes up to a tenth of a pass.
     """
-    torch.empty(_REUSED, dtype=torch.uint8, device="cpu")
-
-
-def make_room_for(size: int) -> None:
-    """Blocks this large come from the system, so glibc's free memory would only lie beside them."""
-    if size > _REUSED and platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")

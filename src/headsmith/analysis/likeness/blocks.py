@@ -16,7 +16,6 @@ from headsmith.analysis.likeness.contexts import FACTORS, Contexts
 from headsmith.handmade import circuit
 from headsmith.heads import Head
 from headsmith.models.attention import INPUTS
-from headsmith.models.devices import make_room_for
 from headsmith.models.paths import Paths
 from headsmith.models.products import product
 from headsmith.results.likeness import Block, Blocks, Overlap, Shares
@@ -29,7 +28,6 @@ def find_blocks(
     paths: Paths, contexts: Contexts, layer: int, heads: list[Head]
 ) -> tuple[Blocks, dict[str, Tensor]]:
     """In the stream entering `layer`. The bases are orthonormal columns, on the CPU."""
-    make_room_for(8 * paths.model.width**2)
     stream = paths.attention(layer).standardised(contexts.streams[layer])[:, 1:]
     learned = paths.model.learns_positions
     found = dict(_subspaces(contexts, stream, FACTORS if learned else FACTORS[:2]))
