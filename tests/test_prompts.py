@@ -156,6 +156,7 @@ GOOD = {"prompt": "kiwi owl kiwi", "answer": "owl"}
         (GOOD | {"prompt": "kiwi " * 200}, "limit for this model is 128"),
         (GOOD | {"prompt": [{"role": "user", "content": "kiwi"}]}, "no chat template"),
         ("kiwi", "is not a record"),
+        (GOOD | {"prompt": str([{"role": "user", "content": "kiwi"}])}, "written out as a string"),
     ],
 )
 def test_a_bad_record_is_named(command, toy, tmp_path, second, cause):
@@ -191,7 +192,7 @@ def test_a_chat_prompt_ends_where_the_reply_begins(toy):
         ("She gave it to", " Mary", {}, " Mary", False),
         ("She gave it to ", "Mary", {}, " Mary", False),
         ("She gave it to ", " Mary", {}, " Mary", False),
-        ("Label:", "blue", {}, " blue", True),
+        ("Label:", "blue ", {}, " blue", True),
         ("A vacation with a", "cat", {}, " cat", True),
         ("Mr Dursley met Mr D", "ursley", {}, "ursley", False),
         ("He met Mr D", "ursley", {"joined": True}, "ursley", False),
@@ -208,6 +209,20 @@ def test_an_answer_is_tokenized_as_it_would_follow(pythia, prompt, answer, more,
         read.prompt[1:] + read.answers[0] == pythia.tokenizer(prompt.rstrip(" ") + scored).input_ids
     )
     assert (pythia.tokenizer.decode(read.answers[0]), read.spaced) == (scored, spaced)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("gap", "asked", "scored"), [(" ", "", " Mary"), (" ", " ", " Mary"), ("\n", "\n", "Mary")]
+)
+def test_a_reply_is_spaced_as_its_template_spaces_it(pythia, monkeypatch, gap, asked, scored):
+    turns = "{% for m in messages %}{{ m.role }}:{{ GAP }}{{ m.content }}|{% endfor %}"
+    template = turns + "{% if add_generation_prompt %}assistant:{{ ASKED }}{% endif %}"
+    template = template.replace("GAP", repr(gap)).replace("ASKED", repr(asked))
+    monkeypatch.setattr(pythia.tokenizer, "chat_template", template)
+    record = {"prompt": [{"role": "user", "content": "Who?"}], "answer": "Mary"}
+    (read,) = reading.Prompts(reading.PromptSource([record]), pythia._model.vocabulary, None).all
+    assert pythia.tokenizer.decode(read.answers[0]) == scored
 
 
 @pytest.mark.hub

@@ -119,7 +119,12 @@ def _text(record: Record, name: str, value: Any) -> Text | None:
     if value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "[]")):
         return None
     if isinstance(value, str):
-        return value or None
+        if re.match(r"""\[\{["'](role|content)["']:""", value):
+            raise HeadsmithError(
+                f"{record.place} has chat messages written out as a string. Save them as JSON."
+            )
+        # A space after an answer would be scored as one more token.
+        return (value.rstrip(" ") or value if name in ("answer", "wrong") else value) or None
     if isinstance(value, Integral) and not isinstance(value, bool):
         return str(value)
     if isinstance(value, list) and is_chat(value) and name in ("prompt", "corrupted"):
@@ -205,7 +210,7 @@ def _tokenize(written: Written, vocabulary: Encoder, room: int) -> Prompt:
     before = opening(written.prompt)
     ids = vocabulary.body(before)
     given = [answer for answer in (written.answer, written.wrong) if answer is not None]
-    meant = [_as_it_follows(written, answer) for answer in given]
+    meant = [_as_it_follows(written, answer, vocabulary) for answer in given]
     answers = [_ids_after(before, ids, answer, vocabulary) for answer in meant]
     if not ids:
         raise HeadsmithError("The prompt is empty. Give it some text.")
@@ -229,14 +234,15 @@ def _tokenize(written: Written, vocabulary: Encoder, room: int) -> Prompt:
     return prompt
 
 
-def _as_it_follows(written: Written, answer: Text) -> Text:
+def _as_it_follows(written: Written, answer: Text, vocabulary: Encoder) -> Text:
     """With the space that would stand between it and the prompt in running text."""
     prompt = written.prompt
-    if isinstance(prompt, list):  # a reply opens as its template says, unless it has been begun
-        begun = is_chat(prompt) and prompt[-1]["role"] == "assistant"
-        prompt = str(prompt[-1]["content"]) if begun else "\n"
-    if not isinstance(answer, str):
+    if not isinstance(answer, str) or (isinstance(prompt, list) and not is_chat(prompt)):
         return answer
+    if isinstance(prompt, list):
+        if prompt[-1]["role"] != "assistant":
+            return _as_a_reply(prompt, answer, vocabulary)
+        prompt = str(prompt[-1]["content"])
     if spaces := len(prompt) - len(prompt.rstrip(" ")):
         return " " * spaces + answer.removeprefix(" ")
     last, first = prompt[-1:], answer[0]
@@ -249,6 +255,14 @@ def _as_it_follows(written: Written, answer: Text) -> Text:
     )
     apart = first.isalnum() and closes_a_word and not (unspaced or attested or written.joined)
     return " " + answer if apart else answer
+
+
+def _as_a_reply(messages: list[Any], answer: str, vocabulary: Encoder) -> str:
+    """Some templates put a space before the assistant's words."""
+    opening = vocabulary.chat(messages, reply=True)
+    before, reply = opening.rstrip(" "), {"role": "assistant", "content": answer.lstrip(" ") or "."}
+    rest = vocabulary.chat([*messages, reply], reply=True).removeprefix(before)
+    return rest if rest.lstrip(" ") == answer.lstrip(" ") else opening[len(before) :] + answer
 
 
 def _ids_after(prompt: Text, ids: list[int], answer: Text, vocabulary: Encoder) -> list[int]:
