@@ -16,11 +16,14 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The page is tested in the Chromium on PATH. With none, take the system's, or else Playwright's.
+# The page is tested in the Chromium and Firefox on PATH. With none, take the system's.
 browser: .venv/ready
 	@command -v chromium || command -v chromium-browser || command -v google-chrome \
 	  || { [ "$$(id -u)" = 0 ] && command -v apt-get && apt-get update -qq && apt-get install -y -qq chromium; } \
 	  || $(BIN)/playwright install chromium
+	@command -v firefox || command -v firefox-esr \
+	  || { [ "$$(id -u)" = 0 ] && command -v apt-get && apt-get update -qq && apt-get install -y -qq firefox-esr; } \
+	  || { echo "The tests need Firefox on PATH."; exit 1; }
 
 bench: .venv-bench/ready
 	$(BENCH)/python -m bench $(ONLY)
@@ -36,7 +39,7 @@ findings: .venv/ready
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-# TransformerLens needs an older transformers, so both sides of the benchmark run on that one.
+# Both sides of the benchmark run on the transformers that TransformerLens allows.
 .venv-bench/ready: pyproject.toml bench/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	$(BENCH)/pip install --quiet --requirement bench/requirements.txt --editable .

@@ -3,11 +3,13 @@ from functools import cache
 
 import pytest
 from hypothesis import settings
+from tiny import tiny
 from typer.testing import CliRunner
 
 import headsmith
-from headsmith.cli.commands import app
+from headsmith.cli.commands import application
 
+APP = application()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -71,7 +73,7 @@ def grafted(planted, tmp_path_factory):
 
 class Command:
     def __call__(self, *args, stdin=None):
-        return CliRunner().invoke(app, list(map(str, args)), input=stdin, catch_exceptions=False)
+        return CliRunner().invoke(APP, list(map(str, args)), input=stdin, catch_exceptions=False)
 
     def prints(self, *args):
         """What a command prints, with the terminal's line breaks undone."""
@@ -94,3 +96,37 @@ class Command:
 @pytest.fixture(scope="session")
 def command():
     return Command()
+
+
+@pytest.fixture(scope="session")
+def rich_finding(planted):
+    built = planted(previous="0.0,0.1", induction="1.0,1.1", positions="rotary", decoys="silent")
+    return headsmith.find(built.out, text="apple kiwi pear apple kiwi owl fox pear apple kiwi " * 9)
+
+
+@pytest.fixture(scope="session")
+def results(toy, planted, rich_finding, trained, timeline, grafted):
+    return {
+        "find": rich_finding,
+        "absent": headsmith.find(tiny("gpt2")),
+        "named": headsmith.find(tiny("bloom"), previous="0.1", induction="2.3"),
+        "other": headsmith.find(planted(route="other").out),
+        "scan": headsmith.scan(toy, sequences=1, text="kiwi kiwi"),
+        "ablate": headsmith.ablate(toy, "1.0,0.0", text="kiwi owl kiwi owl"),
+        "each": headsmith.ablate(toy, each=True),
+        "trace": headsmith.trace(weights=True),
+        "hard": headsmith.trace("a", hard=True),
+        "real trace": headsmith.trace("kiwi owl kiwi", model=toy),
+        "build": planted(decoys="silent"),
+        "graft": grafted,
+        "train": trained,
+        "timeline": timeline,
+    }
+
+
+MODELS = ["find", "absent", "named", "other", "scan", "ablate", "each", "real trace"]
+
+
+@pytest.fixture(params=[*MODELS, "trace", "hard", "build", "graft", "train", "timeline"])
+def any_result(request, results):
+    return results[request.param]

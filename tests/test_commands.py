@@ -12,7 +12,7 @@ import pytest
 import headsmith
 from headsmith import HeadsmithError
 from headsmith.cli import commands
-from headsmith.cli.commands import app
+from headsmith.cli.options import COMMANDS, SHARED
 
 ROOT = Path(__file__).parents[1]
 MANUAL = [
@@ -26,7 +26,7 @@ SHOWN = {
         for line in re.findall(r"^headsmith (.*)", page, re.M)
         if line.split()[0] in dir(headsmith)
     ),
-    *(registered.epilog.partition("headsmith ")[2] for registered in app.registered_commands),
+    *(f"{name} {command.example}" for name, command in COMMANDS.items()),
 }
 
 
@@ -40,13 +40,23 @@ def test_every_command_in_the_manual_and_the_help_is_a_valid_call(command, monke
     inspect.signature(getattr(headsmith, name)).bind(**options)
 
 
-@pytest.mark.parametrize("registered", app.registered_commands, ids=lambda c: c.callback.__name__)
-def test_python_has_each_commands_options_and_defaults(registered):
-    options = inspect.signature(registered.callback).parameters
-    python = inspect.signature(getattr(headsmith, registered.callback.__name__)).parameters
-    assert set(options) - {"json"} == set(python) - {"tokenizer"}
-    for name in set(options) - {"json"}:
-        assert str(options[name].default or "") == str(python[name].default or "")
+def test_a_shared_option_has_one_type_and_default_in_python():
+    seen = {}
+    for name, command in COMMANDS.items():
+        parameters = inspect.signature(getattr(headsmith, name)).parameters
+        assert set(command.own) <= set(parameters)
+        for options in list(SHARED.values())[1:]:
+            for option in options.keys() & parameters.keys() - command.own.keys():
+                declared = parameters[option].annotation, parameters[option].default
+                assert seen.setdefault(option, declared) == declared
+    assert {"seed", "text", "device", "force"} <= set(seen)
+
+
+@pytest.mark.parametrize("name", ["", *COMMANDS])
+def test_help_shows_no_value_for_a_flag(command, name):
+    shown = command.prints(*name.split(), "--help")
+    assert "--help -h Show this" in shown
+    assert "<bool>" not in shown
 
 
 def test_nothing_is_overwritten_and_that_is_checked_first(command, tmp_path):

@@ -83,9 +83,9 @@ def limited(code):
     """Runs `code` after headsmith's libraries are in, with `limit` and `main` to hand."""
     opening = """
 import resource, signal, sys, psutil, headsmith.analysis.find, headsmith.models.loading
-from headsmith.cli.commands import app
+from headsmith.cli.commands import application
 def main(*arguments):
-    app(list(arguments), standalone_mode=False)
+    application()(list(arguments), standalone_mode=False)
 def limit(kind, size):
     resource.setrlimit(kind, (size, resource.RLIM_INFINITY))
 """

@@ -1,15 +1,17 @@
 """The page, in a real browser."""
 
+import re
 import shutil
+import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
-import pandas
 import pytest
+from marionette_driver.marionette import Marionette
 from playwright.sync_api import expect, sync_playwright
 from tiny import tiny
+from transformers import ByT5Tokenizer
 
 import headsmith
 
@@ -91,53 +93,8 @@ def named(page, name):
     return drawn(page.locator(f'figure[data-name="{name}"]:visible'))
 
 
-@pytest.fixture(scope="module")
-def rich_finding(planted):
-    built = planted(previous="0.0,0.1", induction="1.0,1.1", positions="rotary", decoys="silent")
-    return headsmith.find(built.out, text="apple kiwi pear apple kiwi owl fox pear apple kiwi " * 9)
-
-
-@pytest.fixture(scope="module")
-def results(toy, planted, rich_finding, trained, timeline, grafted):
-    return {
-        "find": rich_finding,
-        "absent": headsmith.find(tiny("gpt2")),
-        "named": headsmith.find(tiny("bloom"), previous="0.1", induction="2.3"),
-        "other": headsmith.find(planted(route="other").out),
-        "scan": headsmith.scan(toy, sequences=1, text="kiwi kiwi"),
-        "ablate": headsmith.ablate(toy, "1.0,0.0", text="kiwi owl kiwi owl"),
-        "each": headsmith.ablate(toy, each=True),
-        "trace": headsmith.trace(weights=True),
-        "hard": headsmith.trace("a", hard=True),
-        "real trace": headsmith.trace("kiwi owl kiwi", model=toy),
-        "build": planted(decoys="silent"),
-        "graft": grafted,
-        "train": trained,
-        "timeline": timeline,
-    }
-
-
-KINDS = [
-    "find",
-    "absent",
-    "named",
-    "other",
-    "scan",
-    "ablate",
-    "each",
-    "trace",
-    "hard",
-    "real trace",
-    "build",
-    "graft",
-    "train",
-    "timeline",
-]
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_figure_draws_under_every_choice_at_phone_width(show, results, kind):
-    page = show(results[kind], viewport={"width": 375, "height": 20000})
+def test_every_figure_draws_under_every_choice_at_phone_width(show, any_result):
+    page = show(any_result, viewport={"width": 375, "height": 20000})
     for control in page.locator(".choice > label > :is(select, input)").all():
         options = control.locator("xpath=../..").locator("> .option").all()
         for index in sorted({0, 1, len(options) - 1} & set(range(len(options)))):
@@ -150,24 +107,6 @@ def test_every_figure_draws_under_every_choice_at_phone_width(show, results, kin
     for figure in figures:
         drawn(figure)
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_saved_result_gives_the_same_page_and_figures_and_tables(results, tmp_path, kind):
-    result = headsmith.read(results[kind].save(tmp_path / "result.json"))
-    assert result.to_html() == results[kind].to_html()
-    assert all(figure.data for figure in result.figures().values())
-    assert any(len(pandas.DataFrame(records)) for records in result.tables().values())
-    assert result._repr_html_().startswith("<iframe")
-
-
-def test_report_needs_no_torch(rich_finding, tmp_path):
-    saved = rich_finding.save(tmp_path / "find.json")
-    code = "import sys; sys.modules['torch'] = None; from headsmith.cli import main; main()"
-    subprocess.run(
-        [sys.executable, "-c", code, "report", saved, "--html", tmp_path / "page.html"], check=True
-    )
-    assert (tmp_path / "page.html").read_text() == rich_finding.to_html()
 
 
 def test_choosing_a_head_by_click_and_by_keyboard(show, rich_finding):
@@ -193,7 +132,9 @@ def test_a_figure_saves_as_svg(show, toy_finding):
     svg = Path(download.value.path()).read_text()
     assert download.value.suggested_filename == "copy-1.0.svg"
     assert svg.startswith("<svg")
-    assert "token attended to" in svg
+    text = re.sub("<[^>]+>", "", svg)
+    for words in ("token attended to", "probability", toy_finding.model.id, "copy: 1.0"):
+        assert "".join(words.split()) in "".join(text.split())
 
 
 def test_light_and_dark(show, toy_finding):
@@ -297,3 +238,135 @@ def test_every_control_of_the_playground(show):
     expect(said).to_contain_text("nothing matches")
     page.locator("#words").fill("")
     expect(page.locator("#lesson")).to_contain_text("Type from 1")
+
+
+@pytest.mark.parametrize(
+    ("kind", "menu", "keys"), [("find", "#head", "ArrowDown"), ("timeline", "#step", "ArrowLeft")]
+)
+def test_after_back_a_menu_and_its_panel_agree(show, results, kind, menu, keys):
+    page = show(results[kind])
+    page.locator(menu).press(keys)
+    page.goto("data:text/html,elsewhere")
+    page.go_back()
+    page.wait_for_timeout(200)
+    options = page.locator(menu).locator("xpath=../..").locator("> .option")
+    chosen = options.nth(int(page.locator(menu).input_value()))
+    chosen.scroll_into_view_if_needed()
+    name = chosen.get_attribute("data-name")
+    expect(chosen).to_contain_text(f"Head {name}" if kind == "find" else f"at step {name}")
+
+
+def test_a_head_clicked_in_the_diagram_is_chosen_with_what_feeds_it(show, rich_finding):
+    page = show(rich_finding)
+    named(page, "circuit").locator(".annotation", has_text="1.1").click()
+    panel = page.locator("#heads .option:visible").last
+    expect(panel.locator("h3")).to_have_text("Head 1.1")
+    expect(panel.locator("h3")).to_be_in_viewport()
+    expect(panel.locator("tbody tr", has_text="key").first).to_contain_text("0.")
+
+
+def test_a_pinned_token_stays_when_the_head_changes(show, results):
+    page = show(results["real trace"])
+    shown = page.locator(".attention:visible")
+    shown.scroll_into_view_if_needed()
+    shown.locator("span").nth(2).click()
+    shown.locator("span").nth(1).hover()
+    for index in (0, 1, 0):
+        page.locator("#head").select_option(index=index)
+        expect(shown.locator("p")).to_contain_text("owl at 2 attends")
+    shown.locator("span").nth(2).click()
+    shown.locator("span").nth(1).hover()
+    expect(shown.locator("p")).to_contain_text("kiwi at 1 attends")
+
+
+def test_a_head_that_was_not_measured_is_marked(show, rich_finding):
+    page = show(rich_finding)
+    page.locator("#measure").select_option(label="damage alone")
+    expect(named(page, "map: damage alone").locator("text", has_text="×")).to_have_count(2)
+    page.locator("#head").select_option(label=rich_finding.circuit.induction_heads[1])
+    expect(page.locator("#heads .option:visible").last).to_contain_text("damage alonenot measured")
+
+
+def test_a_passage_on_the_page_reads_as_written(show):
+    model = headsmith.load(tiny("llama", vocab_size=384), tokenizer=ByT5Tokenizer())
+    text = "né\n<b>né\n<b>"
+    page = show(headsmith.ablate(model, "1.2", text=text))
+    passages = page.locator(".passage").all_text_contents()
+    assert any("é\n" in passage for passage in passages)
+    assert all(stretch in text for passage in passages for stretch in passage.split(" … "))
+
+
+def test_a_swipe_that_starts_on_a_plot_scrolls(show, toy_finding):
+    page = show(toy_finding, viewport={"width": 390, "height": 700}, has_touch=True, is_mobile=True)
+    box = named(page, "map: induction score").locator(".nsewdrag").bounding_box()
+    before, device = page.evaluate("scrollY"), page.context.new_cdp_session(page)
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    for kind, up in (("Start", 0), *(("Move", up) for up in range(10, 100, 10))):
+        touch = {"type": f"touch{kind}", "touchPoints": [{"x": x, "y": y - up}]}
+        device.send("Input.dispatchTouchEvent", touch)
+    device.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    page.wait_for_function(f"() => scrollY > {before} + 40")
+
+
+def test_a_narrowed_window_keeps_the_page_narrow_and_matrices_square(show, toy_finding):
+    page = show(toy_finding, viewport={"width": 1100, "height": 700})
+    for name in ("circuit", "copy: 1.0"):
+        named(page, name)
+    for width in (600, 390):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        figure = named(page, "copy: 1.0")
+        expect(figure).to_have_attribute("data-drawn", str(width - 32))
+        box = figure.locator(".nsewdrag").bounding_box()
+        assert box["width"] == pytest.approx(box["height"], abs=2)
+
+
+def test_the_slider_stays_on_a_small_screen_with_the_copy(show, timeline):
+    page = show(timeline, viewport={"width": 390, "height": 600})
+    named(page, "copy: step 1000").evaluate("figure => figure.scrollIntoView({ block: 'end' })")
+    expect(page.locator("#step")).to_be_in_viewport()
+
+
+@pytest.fixture(scope="module")
+def firefox(tmp_path_factory):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    profile = tmp_path_factory.mktemp("firefox")
+    settings = {"marionette.port": port, "network.dns.disabled": "true"}
+    (profile / "user.js").write_text(
+        "".join(f'user_pref("{k}", {v});\n' for k, v in settings.items())
+    )
+    program = shutil.which("firefox") or shutil.which("firefox-esr")
+    with subprocess.Popen([program, "--headless", "--marionette", "--profile", profile]) as process:
+        try:
+            browser = Marionette(port=port)
+            browser.start_session()
+            yield browser
+            browser.delete_session()
+        finally:
+            process.terminate()
+
+
+SCROLL_THROUGH = """
+const done = arguments[0], faults = [], pause = () => new Promise((go) => setTimeout(go, 20));
+addEventListener("error", (event) => faults.push(event.message));
+addEventListener("unhandledrejection", (event) => faults.push(String(event.reason)));
+(async () => {
+  const parts = { figure: ".main-svg", ".attention": ".query", "#stream": "td" };
+  for (const [selector, content] of Object.entries(parts)) {
+    for (const part of document.querySelectorAll(selector)) {
+      if (!part.checkVisibility()) continue;
+      do { part.scrollIntoView(); await pause(); } while (!part.querySelector(content));
+    }
+  }
+  done([faults, document.querySelectorAll(".main-svg").length]);
+})();
+"""
+
+
+def test_every_page_draws_in_firefox(firefox, any_result, tmp_path):
+    headsmith.report(any_result, html=tmp_path / "page.html")
+    firefox.navigate((tmp_path / "page.html").as_uri())
+    faults, drawn = firefox.execute_async_script(SCROLL_THROUGH, sandbox=None)
+    assert faults == []
+    assert drawn

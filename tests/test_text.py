@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import tiny
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, ByT5Tokenizer
 
 import headsmith
 from headsmith import HeadsmithError
@@ -159,7 +160,7 @@ def test_the_planted_circuit_scores_one_at_every_prefix_and_distance(toy):
 
 def test_a_result_holds_only_the_passages_that_it_shows(toy):
     words = ["apple", "kiwi", "apple", "kiwi"] * 20 + ["wolf"] + ["apple", "kiwi"] * 20
-    assert "wolf" not in headsmith.scan(toy, text=" ".join(words)).to_json()
+    assert "wolf" not in headsmith.scan(toy, text=" ".join(words)).text.model_dump_json()
 
 
 def test_what_was_cut_or_skipped_is_counted(toy):
@@ -197,11 +198,14 @@ JSON_LINE = json.dumps({"id": 1, "text": STORY}).encode()
 )
 def test_files_as_people_save_them(command, toy, tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    wanted = headsmith.scan(toy, text=STORY).to_dict()["text"] | {"source": ""}
-    assert command.json("scan", toy, "--text", tmp_path / name)["text"] | {"source": ""} == wanted
-    assert (
-        command.json("scan", toy, "--text", "-", stdin=content)["text"] | {"source": ""} == wanted
-    )
+
+    def unplaced(scan):
+        """A passage's document is its line, which a header moves."""
+        return re.sub(r'"document": \d+', "", json.dumps(scan["text"] | {"source": ""}))
+
+    wanted = unplaced(headsmith.scan(toy, text=STORY).to_dict())
+    assert unplaced(command.json("scan", toy, "--text", tmp_path / name)) == wanted
+    assert unplaced(command.json("scan", toy, "--text", "-", stdin=content)) == wanted
 
 
 @pytest.mark.parametrize(
@@ -383,3 +387,48 @@ def test_in_context_learning_is_claimed_only_at_olssons_positions():
     assert "too short" in str(short)
     assert (long.text.early, long.text.late) == ((40, 60), (490, 510))
     assert [says(middling, -1), says(long, -1), says(long, -0.05)] == [False, True, False]
+
+
+SPLIT = "薔薇の雫が零れ、薔薇の雫が零れた。\nŹdźbło żółknie. Źdźbło żółknie 🙂🙂 źle."
+
+
+def quoted(study):
+    return [passage for kinds in study.passages.values() for _, found in kinds for passage in found]
+
+
+def assert_as_written(study, text):
+    assert quoted(study)
+    for passage in quoted(study):
+        for stretch in "".join(piece.text for piece in passage.pieces).split(" … "):
+            assert stretch.strip("…") in text
+        marks = {mark for piece in passage.pieces for mark in (piece.mark, *piece.also)}
+        assert {"attended", "current", "next"} <= marks
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("window", [None, 23])
+def test_passages_read_as_written_where_tokens_split_characters(pythia, window):
+    assert_as_written(headsmith.ablate(pythia, each=True, text=SPLIT, window=window).text, SPLIT)
+    assert_as_written(headsmith.scan(pythia, text=SPLIT).text, SPLIT)
+
+
+def test_a_byte_tokenizer_shows_whole_characters():
+    model = headsmith.load(tiny("llama", vocab_size=384), tokenizer=ByT5Tokenizer())
+    assert model.tokens("aé")[-3:] == ["a", "é‹1/2›", "é‹2/2›"]
+    text = "café né ici, café né là"
+    assert_as_written(headsmith.ablate(model, "0.1,1.2", text=text).text, text)
+
+
+def test_scan_quotes_where_a_head_attends_after_a_match(toy):
+    passage = headsmith.scan(toy, text="owl kiwi fox pear kiwi cat").text.passages["1.0"].attends[0]
+    marked = {piece.mark: piece.text.strip() for piece in passage.pieces if piece.mark}
+    assert marked == {"attended": "fox", "current": "kiwi", "next": "cat"}
+    assert (passage.nats, passage.weight) == (None, pytest.approx(1, abs=0.01))
+
+
+def test_losses_and_rises_are_in_separate_tables(toy):
+    ablation = headsmith.ablate(toy, "1.0,1.1", text=STORY)
+    (loss,), (rise,) = (ablation.tables()[name] for name in ("text loss", "text effects"))
+    assert loss["all tokens"] == ablation.text.loss.overall.value
+    assert f" {rise['all tokens']:+.2f}" in str(ablation)
+    assert ablation.text.passages["1.0+1.1"].helps

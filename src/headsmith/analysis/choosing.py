@@ -1,5 +1,6 @@
 """The circuit's heads for work that needs no proof: from a saved result, or from a quick search."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -20,6 +21,7 @@ class Chosen:
     previous: list[Head]
     induction: list[Head]
     by: Literal["search", "circuit", "score"]  # "score": there is no circuit, so the best-scoring
+    suppressing: Sequence[Head] = ()
 
     @property
     def subjects(self) -> Subjects:
@@ -30,11 +32,8 @@ class Chosen:
 def choose(model: Model, recipe: Recipe, saved: Finding | None) -> Chosen:
     if saved is None:
         search = search_members(model, recipe)
-        experiment, previous, induction = (
-            search.experiment,
-            search.members.previous,
-            search.members.induction,
-        )
+        experiment, members, suppressing = search.experiment, search.members, search.suppressing
+        previous, induction = members.previous, members.induction
     else:
         if saved.model.fingerprint != model.description.fingerprint:
             raise HeadsmithError(
@@ -44,12 +43,14 @@ def choose(model: Model, recipe: Recipe, saved: Finding | None) -> Chosen:
             )
         check_weights(model)
         experiment, circuit = run_experiment(model, recipe.draw()), saved.circuit
-        previous, induction = (
-            parse_heads(circuit.previous_token_heads, model.layers, model.heads),
-            parse_heads(circuit.induction_heads, model.layers, model.heads),
+        previous, induction, suppressing = (
+            parse_heads(getattr(circuit, f"{role}_heads"), model.layers, model.heads)
+            for role in ("previous_token", "induction", "suppressing")
         )
     if previous and induction:
-        return Chosen(experiment, previous, induction, "search" if saved is None else "circuit")
+        return Chosen(
+            experiment, previous, induction, "circuit" if saved else "search", suppressing
+        )
     best = best_scoring(experiment, previous, induction)
     return Chosen(
         experiment, [h for h in best.previous if h not in best.induction], best.induction, "score"

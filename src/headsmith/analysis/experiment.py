@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
+from torch import Tensor
 
 from headsmith.analysis.engine import Means, Outcome, judge, outcomes_of
 from headsmith.analysis.scores import Scorer
@@ -31,6 +32,7 @@ class Experiment:
     scores: dict[str, np.ndarray]  # by kind of key: sequence × layer × head
     # Only the first batch's run is kept, so memory is the same for any number of sequences.
     first: Recording | None
+    example: list[Tensor]  # by layer: every head's pattern on the first probe, if that is short
 
     @cached_property
     def heads(self) -> list[Head]:
@@ -90,7 +92,7 @@ def run_experiment(
 ) -> Experiment:
     """`means` are another experiment's, to remove heads here in the same way as there."""
     batches, own, first = model.batches(probes.tokens), Means(), None
-    outcomes, scores = [], []
+    outcomes, scores, example = [], [], list[Tensor]()
     for rows in tracked(batches, "Scoring every head"):
         task, recording = probes[rows].task(), Recording() if record else None
         scorer = Scorer(model, task)
@@ -98,8 +100,8 @@ def run_experiment(
         scores.append(scorer.sums / scorer.counts[:, None, None])
         if recording and means is None:
             own.add(model, task, recording)
-        first = first or recording
+        first, example = first or recording, example or scorer.example
     by_kind = dict(zip(KINDS_OF_KEY, np.moveaxis(np.concatenate(scores), -1, 0), strict=True))
     return Experiment(
-        model, probes, batches, means or own, Outcome.joined(outcomes), by_kind, first
+        model, probes, batches, means or own, Outcome.joined(outcomes), by_kind, first, example
     )

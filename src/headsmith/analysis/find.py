@@ -1,13 +1,11 @@
 """The main job: search for the circuit, then compare its weights with the hand-built ones."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, cast
 
 from headsmith.analysis.attribution import Guesses
 from headsmith.analysis.engine import Removal
 from headsmith.analysis.likeness.summary import compare
-from headsmith.analysis.patterns import example
 from headsmith.analysis.prompting import prompt_baseline, study_prompts
 from headsmith.analysis.scan import copying, scored
 from headsmith.analysis.search import others
@@ -25,8 +23,6 @@ from headsmith.probes.windows import Corpus
 from headsmith.results.circuit import Circuit, Evidence, HeadRole, Input, Proof
 from headsmith.results.find import Finding
 
-_EXAMPLE_LENGTH = 10
-
 
 def find(
     model: Model,
@@ -41,17 +37,11 @@ def find(
     experiment, members, subjects = search.experiment, search.members, search.subjects
     del search  # and with it the fresh probes' activations, before likeness needs the room
     likeness, matrices = compare(experiment, recipe.seed, subjects)
-    with_a_role = read_heads(name for name, e in proved["evidence"].items() if e.role != "none")
-    shown = sorted({*subjects.previous, *subjects.induction, *with_a_role})
-    short = replace(
-        recipe, length=min(recipe.length, _EXAMPLE_LENGTH), fillers=min(recipe.fillers, 3)
-    )
     finding = Finding(
         **scored(experiment, recipe),
         **proved,
         no_repeat=copying(experiment.floor),
         likeness=likeness,
-        example=example(model, short.draw(count=1).tokens[0].tolist(), shown),
     )
     finding._matrices, removed = matrices, _removals(members, finding.proof)
     if corpus:

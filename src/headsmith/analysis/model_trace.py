@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from headsmith.analysis.direct import Readout
 from headsmith.analysis.patterns import Collector, example_of
@@ -121,6 +122,8 @@ def trace_model(
         attention=collector.patterns[leader][-1].tolist(),
         heads=heads,
         without=removed,
-        example=example_of(labels, collector.patterns),
+        example=example_of(
+            labels, list(roles), torch.from_numpy(np.stack([*collector.patterns.values()]))
+        ),
         toy=toy,
     )

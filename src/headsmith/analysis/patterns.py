@@ -1,18 +1,24 @@
-"""Chosen heads' attention on one sequence."""
+"""Heads' attention on one sequence."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from headsmith.analysis.experiment import Experiment, run_experiment
 from headsmith.errors import HeadsmithError
 from headsmith.heads import Head, by_layer
 from headsmith.models.checks import require_finite
 from headsmith.models.model import Model
 from headsmith.models.running import Plan
+from headsmith.probes.repeats import FILLERS, LENGTH, Recipe
 from headsmith.results.attention import Example
 
-_LEAST_WEIGHT, _MOST_KEYS = 0.01, 12  # of each row, in a stored example
+_LEAST_WEIGHT, _MOST_KEYS = 0.02, 8  # of each row, in a stored example
+_MOST_WEIGHTS = 100_000  # in all, at about ten bytes each
 
 
 def require_fit(model: Model, ids: Sequence[int]) -> None:
@@ -48,16 +54,23 @@ def patterns_of(model: Model, ids: Sequence[int], heads: Sequence[Head]) -> dict
     return collector.patterns
 
 
-def example(model: Model, ids: Sequence[int], heads: Sequence[Head]) -> Example:
-    return example_of(model.vocabulary.labels(ids), patterns_of(model, ids, heads))
+def probe_example(experiment: Experiment, recipe: Recipe) -> Example:
+    """Every head on the first probe, or on one of the default length if the probes are long."""
+    if not experiment.example:
+        short = replace(recipe, length=LENGTH, fillers=min(recipe.fillers, FILLERS))
+        experiment = run_experiment(experiment.model, short.draw(count=1), record=False)
+    labels = experiment.model.vocabulary.separate_labels(experiment.probes.tokens[0])
+    return example_of(labels, experiment.heads, torch.cat(experiment.example))
 
 
-def example_of(labels: list[str], patterns: dict[Head, np.ndarray]) -> Example:
-    def largest(row: np.ndarray) -> list[tuple[int, float]]:
-        keys = np.flatnonzero(row >= _LEAST_WEIGHT)
-        keys = keys[np.argsort(-row[keys], kind="stable")][:_MOST_KEYS]
-        return [(int(key), round(float(row[key]), 3)) for key in keys]
-
-    return Example(
-        tokens=labels, patterns={str(h): list(map(largest, rows)) for h, rows in patterns.items()}
-    )
+def example_of(labels: list[str], heads: Sequence[Head], patterns: Tensor) -> Example:
+    """`patterns` is head × query × key. The more rows there are, the fewer keys each keeps."""
+    room = max(1, _MOST_WEIGHTS // (len(heads) * len(labels)))
+    weights, keys = patterns.topk(min(_MOST_KEYS, room, len(labels)))
+    kept = weights >= _LEAST_WEIGHT
+    pairs = zip(keys[kept].tolist(), weights[kept].double().round(decimals=3).tolist(), strict=True)
+    rows = {
+        str(head): [list(islice(pairs, count)) for count in counts]
+        for head, counts in zip(heads, kept.sum(-1).tolist(), strict=True)
+    }
+    return Example.model_construct(tokens=labels, patterns=rows)

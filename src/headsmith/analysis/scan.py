@@ -4,6 +4,7 @@ from typing import Any
 
 from headsmith.analysis.engine import Outcome
 from headsmith.analysis.experiment import Experiment, run_experiment
+from headsmith.analysis.patterns import probe_example
 from headsmith.analysis.statistics import estimate, share
 from headsmith.analysis.text.study import study_text
 from headsmith.models.model import Model
@@ -72,4 +73,5 @@ def scored(experiment: Experiment, recipe: Recipe) -> dict[str, Any]:
         **measured(experiment, recipe),
         "heads": head_scores(experiment),
         "chance": chance_of(experiment),
+        "example": probe_example(experiment, recipe),
     }

@@ -1,4 +1,4 @@
-"""Score every head's attention while a pass goes by, keeping no pattern."""
+"""Score every head's attention while a pass goes by, keeping at most one short sequence's."""
 
 import numpy as np
 import torch
@@ -7,6 +7,8 @@ from torch import Tensor
 from headsmith.models.checks import require_finite
 from headsmith.models.model import Model, to_numpy
 from headsmith.probes.task import KINDS_OF_KEY, Task
+
+LONGEST_EXAMPLE = 64
 
 
 class Scorer:
@@ -18,9 +20,12 @@ class Scorer:
         self.counts = self.expected.queries.sum(1)  # sequence × measure
         self._keys, self._queries = map(model.tensor, self.expected[:2])
         self._sums = torch.zeros(len(task.tokens), model.layers, model.heads, self.counts.shape[1])
+        self.example: list[Tensor] = []  # by layer: the first sequence's patterns, if it is short
 
     def __call__(self, layer: int, first: int, pattern: Tensor) -> None:
         sequences, heads, rows, _ = pattern.shape
+        if self.expected.queries.shape[1] <= LONGEST_EXAMPLE:
+            self.example.append(pattern[0].to(self._sums, copy=True))
         start, stop = np.searchsorted(self.expected.keys[1], [first, first + rows])
         sequence, query, key, kind = self._keys[:, start:stop]
         picked = pattern.to(self._sums)[sequence, :, query - first, key]

@@ -29,17 +29,21 @@ def in_notebook(result: Result) -> str:
 def figures(result: Result) -> dict[str, Any]:
     from plotly.graph_objects import Figure as PlotlyFigure
 
-    from headsmith.views.page import document
-    from headsmith.views.page.blocks import Figure
+    from headsmith.views.accounts import document_of
+    from headsmith.views.document import Figure
+    from headsmith.views.page import saved_layout
 
+    document = document_of(result)
     return {
-        block.name: PlotlyFigure(block.spec).update_layout(template="simple_white")
-        for block in document(result).every(Figure)
+        block.name: PlotlyFigure(block.spec).update_layout(
+            saved_layout(document, block), template="simple_white"
+        )
+        for block in document.every(Figure)
     }
 
 
 def tables(result: Result) -> dict[str, list[dict[str, Any]]]:
-    from headsmith.views.page import document
-    from headsmith.views.page.blocks import Table
+    from headsmith.views.accounts import document_of
+    from headsmith.views.document import Table
 
-    return {block.name: block.records for block in document(result).every(Table) if block.name}
+    return {block.name: block.plain() for block in document_of(result).every(Table) if block.name}

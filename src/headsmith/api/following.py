@@ -8,7 +8,7 @@ from typing import Any
 from headsmith.api.loaded import working
 from headsmith.api.outputs import Outputs
 from headsmith.files import PathLike, check_folder
-from headsmith.probes.repeats import SEQUENCES, Settings
+from headsmith.probes.repeats import Settings
 from headsmith.results.timeline import Timeline
 
 
@@ -20,10 +20,10 @@ def timeline(
     scores_only: bool = False,
     out: PathLike | None = None,
     ray: str | None = None,
-    sequences: int = SEQUENCES,
-    length: int | None = None,
-    seed: int = 0,
-    probe: str = "varied",
+    sequences: int = Settings.sequences,
+    length: int | None = Settings.length,
+    seed: int = Settings.seed,
+    probe: str = Settings.probe,
     tokenizer: Any = None,
     device: str | None = None,
     dtype: str | None = None,
@@ -35,7 +35,7 @@ def timeline(
 
     With `out`, each finished checkpoint is kept there, and the same call resumes.
     """
-    outputs = Outputs(save, html, force, reads=[source], out=out)
+    outputs = Outputs(save, html, force, source, out)
     settings = Settings(probe, sequences, length, seed)
     folder = None if out is None else check_folder(out, force=True)  # it is only ever added to
     given = [revisions] if isinstance(revisions, str) else revisions or []

@@ -17,7 +17,7 @@ from headsmith.errors import (
     require_range,
 )
 from headsmith.heads import Head, HeadNames, parse_heads
-from headsmith.probes.repeats import SEQUENCES, Settings
+from headsmith.probes.repeats import Settings
 from headsmith.views.status import interactive, showing_progress
 
 if TYPE_CHECKING:
@@ -78,10 +78,10 @@ class LoadedModel:
         text: Any = None,
         field: str | None = None,
         prompts: Any = None,
-        sequences: int = SEQUENCES,
-        length: int | None = None,
-        seed: int = 0,
-        probe: str = "varied",
+        sequences: int = Settings.sequences,
+        length: int | None = Settings.length,
+        seed: int = Settings.seed,
+        probe: str = Settings.probe,
     ) -> dict[str, np.ndarray]:
         """Each head's mean `z`, as `ablate` takes it: over `text`, `prompts` or the probes."""
         settings = Settings(probe, sequences, length, seed)

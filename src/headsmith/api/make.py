@@ -21,7 +21,7 @@ from headsmith.heads import HeadNames, names_of, parse_heads
 from headsmith.making.planting.design import Design
 from headsmith.making.training.plan import TrainingPlan
 from headsmith.probes.documents import TextSource
-from headsmith.probes.repeats import SEQUENCES, Settings
+from headsmith.probes.repeats import Settings
 from headsmith.results.base import Result
 from headsmith.results.build import Build
 from headsmith.results.graft import PARTS, Graft, Part
@@ -134,10 +134,10 @@ def graft(
     prose: Any = None,
     field: str | None = None,
     allow: float | None = None,
-    sequences: int = SEQUENCES,
-    length: int | None = None,
-    seed: int = 0,
-    probe: str = "varied",
+    sequences: int = Settings.sequences,
+    length: int | None = Settings.length,
+    seed: int = Settings.seed,
+    probe: str = Settings.probe,
     tokenizer: Any = None,
     revision: str | None = None,
     device: str | None = None,
@@ -150,7 +150,7 @@ def graft(
     The match is tuned to copy best while prose is no worse than with the heads wiped, or, with
     `allow`, at most that many nats worse than in the original.
     """
-    outputs = Outputs(save, html, force, reads=[model, circuit, prose], out=out)
+    outputs = Outputs(save, html, force, model, out, {"circuit": circuit, "prose": prose})
     folder = check_folder(out, force)
     settings, saved = Settings(probe, sequences, length, seed), saved_circuit(circuit)
     require_choice("part", part, PARTS)

@@ -9,7 +9,7 @@ from headsmith.api.saved import saved_circuit
 from headsmith.errors import HeadsmithError, refuse_unused, require_choice, require_range
 from headsmith.files import PathLike, check_folder
 from headsmith.heads import HeadNames, parse_heads, read_heads
-from headsmith.probes.repeats import SEQUENCES, Settings
+from headsmith.probes.repeats import Settings
 from headsmith.results.ablation import METHODS, Ablation, Method
 from headsmith.results.base import Result
 from headsmith.results.find import Finding
@@ -19,10 +19,10 @@ from headsmith.results.scan import Scan
 def scan(
     model: ModelSource,
     *,
-    sequences: int = SEQUENCES,
-    length: int | None = None,
-    seed: int = 0,
-    probe: str = "varied",
+    sequences: int = Settings.sequences,
+    length: int | None = Settings.length,
+    seed: int = Settings.seed,
+    probe: str = Settings.probe,
     text: Any = None,
     field: str | None = None,
     window: int | None = None,
@@ -38,7 +38,7 @@ def scan(
 
     `text` is a path, a string, token ids, or many strings, ids or records; see `result.text`.
     """
-    outputs = Outputs(save, html, force, reads=[model, text])
+    outputs = Outputs(save, html, force, model, reads={"text": text})
     settings = Settings(probe, sequences, length, seed)
     data = OwnData(text, field, window, None)
     with (
@@ -60,10 +60,10 @@ def ablate(
     circuit: PathLike | Result | None = None,
     out: PathLike | None = None,
     prompts: Any = None,
-    sequences: int = SEQUENCES,
-    length: int | None = None,
-    seed: int = 0,
-    probe: str = "varied",
+    sequences: int = Settings.sequences,
+    length: int | None = Settings.length,
+    seed: int = Settings.seed,
+    probe: str = Settings.probe,
     text: Any = None,
     field: str | None = None,
     window: int | None = None,
@@ -81,7 +81,8 @@ def ablate(
     multiplies its departure from that instead. `circuit` gives a saved `find`'s induction heads.
     `prompts` is a path or records with a prompt and an answer; see `result.prompts`.
     """
-    outputs = Outputs(save, html, force, reads=[model, text, prompts, circuit], out=out)
+    reads = {"text": text, "prompts": prompts, "circuit": circuit}
+    outputs = Outputs(save, html, force, model, out, reads)
     settings, named = Settings(probe, sequences, length, seed), read_heads(heads)
     require_choice("method", method, METHODS)
     require_range("scale", scale, -LARGEST_SCALE, LARGEST_SCALE, whole=False)
@@ -128,10 +129,10 @@ def find(
     previous: HeadNames | None = None,
     induction: HeadNames | None = None,
     prompts: Any = None,
-    sequences: int = SEQUENCES,
-    length: int | None = None,
-    seed: int = 0,
-    probe: str = "varied",
+    sequences: int = Settings.sequences,
+    length: int | None = Settings.length,
+    seed: int = Settings.seed,
+    probe: str = Settings.probe,
     text: Any = None,
     field: str | None = None,
     window: int | None = None,
@@ -148,7 +149,7 @@ def find(
     Heads named in `previous` or `induction` take the place of the search for that role.
     With `prompts`, `result.prompts` says how much of that task the circuit carries.
     """
-    outputs = Outputs(save, html, force, reads=[model, text, prompts])
+    outputs = Outputs(save, html, force, model, reads={"text": text, "prompts": prompts})
     settings = Settings(probe, sequences, length, seed)
     named = read_heads(previous), read_heads(induction)
     if both := set(named[0]) & set(named[1]):

@@ -52,8 +52,12 @@ def trace_in(
             settings = Settings(used.kind, used.sequences, used.length, used.seed)
         recipe = settings.fitted(model.vocabulary, model.context)
         chosen = choose(model, recipe, saved)
-        roles = {"previous_token": chosen.previous, "induction": chosen.induction}
-        groups = {role: heads for role, heads in roles.items() if heads}
+        roles = {
+            "previous_token": chosen.previous,
+            "induction": chosen.induction,
+            "suppressing": chosen.suppressing,
+        }
+        groups = {role: list(heads) for role, heads in roles.items() if heads}
         return trace_model(
             model, given, ids, groups, chosen.by, recipe.describe(chosen.experiment.probes)
         )

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Set
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -37,6 +37,11 @@ def _belongs_to_a_model(path: Path, inputs: set[Path], out: Path | None) -> bool
     )
 
 
+def _file_named(given: object) -> str | None:
+    name = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+    return name if name and (name == "-" or os.path.exists(os.path.expanduser(name))) else None
+
+
 @dataclass(frozen=True)
 class Outputs:
     """Made before the work starts, so that none is wasted on a file that cannot be written."""
@@ -44,8 +49,9 @@ class Outputs:
     save: PathLike | None
     html: PathLike | None
     force: bool
-    reads: Sequence[object] = ()  # the call's inputs, of which those that are paths are protected
+    source: object = None  # the model or result, which is protected if it is a path
     out: PathLike | None = None
+    reads: Mapping[str, object] = field(default_factory=dict)  # by option: protected, and recorded
 
     def __post_init__(self) -> None:
         given = {"--save": self.save, "--html": self.html}
@@ -56,10 +62,8 @@ class Outputs:
     def _checked(self, option: str, path: PathLike) -> Path:
         """--force replaces old results, and never what the work depends on."""
         target = check_file(path, force=True)
-        given = (os.path.expanduser(x) for x in self.reads if isinstance(x, str | os.PathLike))
-        inputs = {Path(x).resolve() for x in given if os.path.exists(x)}
-        if any(isinstance(x, str | os.PathLike) and os.fspath(x) == "-" for x in self.reads):
-            inputs.add(Path("/dev/stdin").resolve())
+        given = filter(None, map(_file_named, (self.source, *self.reads.values())))
+        inputs = {Path("/dev/stdin" if x == "-" else x).expanduser().resolve() for x in given}
         out = None if self.out is None else Path(self.out).expanduser().resolve()
         if target in inputs:
             clash = "which this command reads"
@@ -72,6 +76,7 @@ class Outputs:
         raise HeadsmithError(f"{option} is {path}, {clash}. Choose another name.")
 
     def write(self, result: Kind) -> Kind:
+        result.inputs |= {name: _file_named(x) for name, x in self.reads.items() if x is not None}
         if self.save is not None:
             result.save(self.save, self.force)
         if self.html is not None:

@@ -14,7 +14,7 @@ def report(
     result: PathLike | Result, *, html: PathLike | None = None, force: bool = False
 ) -> Result:
     """Draw a result again, with no model."""
-    outputs = Outputs(None, html, force, reads=[result])
+    outputs = Outputs(None, html, force, result)
     if isinstance(result, Result):
         return outputs.write(result)
     saved = read(result)

@@ -11,7 +11,7 @@ from headsmith.files import PathLike
 from headsmith.handmade.circuit import Gains
 from headsmith.handmade.words import FRUIT, split_vocabulary, split_words
 from headsmith.heads import HeadNames
-from headsmith.probes.repeats import SEQUENCES, Settings
+from headsmith.probes.repeats import Settings
 from headsmith.results.base import Result
 from headsmith.results.model_trace import ModelTrace
 from headsmith.results.trace import Trace
@@ -32,10 +32,10 @@ def trace(
     model: Any = None,
     heads: HeadNames | None = None,
     circuit: PathLike | Result | None = None,
-    sequences: int = SEQUENCES,
-    length: int | None = None,
-    seed: int = 0,
-    probe: str = "varied",
+    sequences: int = Settings.sequences,
+    length: int | None = Settings.length,
+    seed: int = Settings.seed,
+    probe: str = Settings.probe,
     tokenizer: Any = None,
     revision: str | None = None,
     device: str | None = None,
@@ -48,7 +48,7 @@ def trace(
 
     With `model`, follow the text (or token ids) through that model's circuit, beside the toy.
     """
-    outputs = Outputs(save, html, force, reads=[model, circuit])
+    outputs = Outputs(save, html, force, model, reads={"circuit": circuit})
     settings = Settings(probe, sequences, length, seed)
     if model is not None:
         from headsmith.api.loaded import opened

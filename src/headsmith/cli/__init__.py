@@ -5,7 +5,7 @@ import io
 import signal
 import sys
 
-from headsmith.cli.commands import app
+from headsmith.cli.commands import application
 
 
 def main() -> None:
@@ -16,6 +16,6 @@ def main() -> None:
     gc.set_threshold(200_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
     try:
-        app(prog_name="headsmith")
+        application(sys.argv[1:3])(prog_name="headsmith")
     finally:
         gc.freeze()

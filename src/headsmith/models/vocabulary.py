@@ -10,6 +10,7 @@ import numpy as np
 from headsmith.errors import HeadsmithError, first_line
 
 _POOL = 512
+MOST_PIECES = 12  # tokens that end together with a character, where each straddles two
 _WORD_STARTS = ("Ġ", "▁")  # a leading space, in byte-level and in SentencePiece vocabularies
 _MARKER = re.compile(r"<.+>|\[.+\]")
 
@@ -155,29 +156,39 @@ class Vocabulary:
 
     def labels(self, ids: Sequence[int]) -> list[str]:
         """Each token as text. A piece of a character reads as that character and its place."""
-        if self.tokenizer is None:
-            return [f"#{i}" for i in ids]
-        labels = [self._label(i) for i in ids]
+        labels: list[str] = []
+        for text, count in self.characters(ids):
+            stray = f"‹#{ids[len(labels)]}›"
+            parts = [f"{text}‹{n + 1}/{count}›" for n in range(count)]
+            labels += parts if count > 1 else [stray if text is None else text]
+        return labels
+
+    def characters(self, ids: Sequence[int]) -> Iterator[tuple[str | None, int]]:
+        """The text in the shortest runs of tokens that hold whole characters, with their lengths.
+
+        A token whose bytes make no character with its neighbours' has no text.
+        """
         start = 0
         while start < len(ids):
-            start += self._join_bytes(ids, labels, start) if "�" in labels[start] else 1
-        return labels
+            stops = range(start + 1, min(start + MOST_PIECES, len(ids)) + 1)
+            runs = ((self._whole(ids[start:stop]), stop - start) for stop in stops)
+            text, count = next((run for run in runs if run[0]), (None, 1))
+            yield text, count
+            start += count
+
+    def _whole(self, ids: Sequence[int]) -> str | None:
+        """Tokenizers decode part of a character as U+FFFD, or else drop it."""
+        if self.tokenizer is None or ids[0] >= len(self.tokenizer):
+            return f"#{ids[0]}"
+        text, piece = self.decode(ids), self.tokenizer.convert_ids_to_tokens(ids[0]) or ""
+        if piece.startswith("▁") and not text.startswith((" ", "▁")):
+            text = " " + text
+        if "\ufffd" in text and self.body(text) != list(ids):
+            return None
+        if len(ids) > 1 and text == self.decode(ids[1:]):  # the first byte was dropped
+            return None
+        return text or (piece if piece.isascii() and len(piece) > 1 else None)
 
     def separate_labels(self, ids: np.ndarray) -> list[str]:
         """For tokens that are not one text, so that neighbours never join into a character."""
         return [self.labels([token])[0] for token in ids.tolist()]
-
-    def _label(self, token: int) -> str:
-        text: str = self.tokenizer.decode([token], clean_up_tokenization_spaces=False)
-        piece = self.tokenizer.convert_ids_to_tokens(token) or ""
-        dropped_space = piece.startswith("▁") and not text.startswith((" ", "▁"))
-        return " " + text if dropped_space else text or piece or f"#{token}"
-
-    def _join_bytes(self, ids: Sequence[int], labels: list[str], start: int) -> int:
-        for count in range(2, min(8, len(ids) - start) + 1):
-            whole = self.tokenizer.decode(list(ids[start : start + count]))
-            if "�" not in whole:
-                labels[start : start + count] = [f"{whole}‹{n + 1}/{count}›" for n in range(count)]
-                return count
-        labels[start] = labels[start].replace("�", f"‹#{ids[start]}›", 1).replace("�", "")
-        return 1

@@ -63,9 +63,10 @@ class Result(Record):
     format: Literal[1] = 1
     kind: str
     versions: dict[str, str]
+    # By option, the files that were read, as they were named; null for data given in Python.
+    inputs: dict[str, str | None] = {}
 
     display: ClassVar[Any]  # set by `api`: the module that draws results
-    view: ClassVar[str] = ""  # the name of its views, where that is not its kind
 
     def __str__(self) -> str:
         return str(self.display.text(self))
@@ -74,10 +75,6 @@ class Result(Record):
 
     def _repr_html_(self) -> str:
         return str(self.display.in_notebook(self))
-
-    @property
-    def view_name(self) -> str:
-        return self.view or self.kind
 
     def to_html(self) -> str:
         """The self-contained page."""

@@ -5,7 +5,6 @@ from typing import Literal
 from pydantic import PrivateAttr
 
 from headsmith.errors import HeadsmithError
-from headsmith.results.attention import Example
 from headsmith.results.base import ProbeRecord
 from headsmith.results.circuit import Circuit, Evidence, Input, Proof
 from headsmith.results.likeness import Likeness, Matrices
@@ -24,7 +23,6 @@ class Finding(Scored):
     not_tested: list[str]  # heads that no intervention of their own touched
     limits: list[str]
     likeness: Likeness
-    example: Example
     prompts: PromptStudy | None = None
     _matrices: Matrices | None = PrivateAttr(default=None)
 

@@ -10,7 +10,7 @@ from headsmith.results.base import Record
 from headsmith.results.circuit import Edge
 
 Table = list[list[float]]
-EXCERPT = 64  # the first rows and columns of a matrix, kept in the JSON
+EXCERPT = 64  # rows and columns of a matrix that are kept in the JSON
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +142,7 @@ class Likeness(Record):
     tokens: int
     token_labels: list[str]  # the excerpts' rows and columns
     token_ids: list[int]
+    excerpt_ids: list[int] | None = None  # a seeded sample of them; in 0.1.0 it was the first 64
     distance: int | None  # at which the match is taken, under rotary embeddings
     shifts: dict[str, Shift]
     matches: dict[str, Match]

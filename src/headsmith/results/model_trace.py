@@ -1,6 +1,6 @@
 """One text followed through a real model's circuit, beside the toy on the same tokens."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from headsmith.results.attention import Example
 from headsmith.results.base import ModelResult, ProbeRecord, Record
@@ -8,7 +8,7 @@ from headsmith.results.trace import Trace
 
 
 class TracedHead(Record):
-    role: Literal["previous_token", "induction", "named"]
+    role: Literal["previous_token", "induction", "suppressing", "named"]
     # The position that is followed: the last, or for a previous-token head the one after the match.
     query: int
     key: int
@@ -26,7 +26,6 @@ class Without(Record):
 
 class ModelTrace(ModelResult):
     kind: Literal["trace"] = "trace"
-    view: ClassVar[str] = "model_trace"
     text: str | None
     token_ids: list[int]
     probes: ProbeRecord | None  # on which the heads were found, unless they were named

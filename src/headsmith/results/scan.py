@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from headsmith.results.attention import Example
 from headsmith.results.base import Estimate, ModelResult, ProbeRecord, Record
 from headsmith.results.scores import Chance, HeadScores
 from headsmith.results.text import TextStudy
@@ -22,6 +23,7 @@ class Scored(ModelResult):
     # Layers whose sliding window is shorter than the repeat, so that no head there could copy.
     out_of_reach: list[int]
     text: TextStudy | None = None
+    example: Example | None = None  # null in a scan saved by 0.1.0
 
     def top(self, score: str = "induction", count: int = 5) -> list[str]:
         """The heads with the highest `score`, best first."""

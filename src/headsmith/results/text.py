@@ -48,22 +48,27 @@ class TextEffect(Record):
     rise: TextLoss
 
 
+Mark = Literal["", "attended", "current", "next", "gap"]
+
+
 class Piece(Record):
     text: str
-    mark: Literal["", "attended", "current", "next", "gap"] = ""
+    mark: Mark = ""
+    also: list[Mark] = []  # of its other tokens, where several make one character
 
 
 class Passage(Record):
     document: int  # from 1; for JSON Lines, the line
     token: int  # from 1, within the document
-    nats: float  # the rise in loss on the next token when the head is removed
+    nats: float | None  # the rise in loss on the next token, if the head was removed
     weight: float  # of the head's attention on the attended token
     pieces: list[Piece]
 
 
 class Passages(Record):
-    helps: list[Passage]
-    hurts: list[Passage]
+    helps: list[Passage] = []
+    hurts: list[Passage] = []
+    attends: list[Passage] = []  # where nothing is removed: its most attention after a match
 
 
 class TextStudy(Record):

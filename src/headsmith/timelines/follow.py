@@ -108,7 +108,14 @@ def follow(request: Request) -> Timeline:
         reference = Reference(run, request, scratch)
         subjects, versions = reference.subjects, versions_of()
         model = reference.model
-        key = (reference.probes, reference.settings.subjects, model.dtype, model.device, versions)
+        key = (
+            reference.probes,
+            reference.labels,
+            reference.settings.subjects,
+            model.dtype,
+            model.device,
+            versions,
+        )
         follower = Follower(run, reference, Store(request.out, key), runner)
         if request.refine:
             follower.bisect()

@@ -1,12 +1,14 @@
 """Measure one checkpoint. The same function runs in this process and on a Ray worker."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
 from headsmith.analysis.experiment import Experiment, run_experiment
-from headsmith.analysis.likeness.arrays import excerpt
+from headsmith.analysis.likeness.arrays import excerpt, sample
 from headsmith.analysis.likeness.comparison import Comparison
 from headsmith.analysis.likeness.identities import diagonal, summed
 from headsmith.analysis.scan import head_scores
@@ -75,6 +77,7 @@ def _measure(checkpoint: Checkpoint, folder: Path, settings: RunSettings) -> Poi
 def point_of(experiment: Experiment, checkpoint: Checkpoint, settings: RunSettings) -> Point:
     subjects = settings.subjects
     parts = _likeness(Comparison(experiment, settings.recipe.seed, subjects)) if subjects else {}
+    drawn = partial(sample, seed=settings.recipe.seed, size=EXCERPT)
     return Point(
         step=checkpoint.step,
         name=checkpoint.name,
@@ -87,7 +90,10 @@ def point_of(experiment: Experiment, checkpoint: Checkpoint, settings: RunSettin
         loss=experiment.intact.loss.mean(),
         likeness={part: score for part, (score, _) in parts.items()},
         heads=head_scores(experiment),
-        excerpts={part: excerpt(m[:EXCERPT, :EXCERPT]) for part, (_, m) in parts.items()},
+        excerpts={
+            part: excerpt(m, np.arange(len(m))[:EXCERPT] if part == "shift" else drawn(len(m)))
+            for part, (_, m) in parts.items()
+        },
     )
 
 

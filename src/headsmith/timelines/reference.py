@@ -7,6 +7,7 @@ from typing import Any
 
 from headsmith.analysis.choosing import choose
 from headsmith.analysis.experiment import run_experiment
+from headsmith.analysis.likeness.arrays import sample
 from headsmith.analysis.likeness.contexts import TOKENS
 from headsmith.analysis.scan import chance_of
 from headsmith.analysis.subjects import best_scoring
@@ -95,4 +96,5 @@ class Reference:
         where = {"id": request.source, "revision": checkpoint.name, "commit": self.point.commit}
         self.model = model.description.model_copy(update=where)
         self.probes, self.chance = recipe.describe(experiment.probes), chance_of(experiment)
-        self.labels = vocabulary.separate_labels(vocabulary.pool(TOKENS)[:EXCERPT])
+        ids = vocabulary.pool(TOKENS)[:TOKENS]
+        self.labels = vocabulary.separate_labels(ids[sample(len(ids), recipe.seed, EXCERPT)])

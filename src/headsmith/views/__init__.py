@@ -1,1 +1,1 @@
-"""Terminal tables, figures and the page. Views read results and nothing else."""
+"""Each result as a Document (`accounts`), and that in a terminal or on a page."""

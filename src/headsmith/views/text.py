@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from headsmith.results.base import Estimate, ModelRecord, ProbeRecord
+from headsmith.results.base import Estimate
 
 _PICTURES = {"\n": "↵", "\t": "⇥", "\r": "␍"}
 _INVISIBLE = ("Cc", "Cf", "Cs", "Cn", "Zl", "Zp")
@@ -31,12 +32,20 @@ def number(value: float | None, digits: int = 2) -> str:
     return "–" if value is None else f"{value:z.{digits}f}"
 
 
-def with_error(value: float, half_width: float | None) -> str:
-    return number(value) if half_width is None else f"{number(value)} ± {number(half_width)}"
+class Interval(NamedTuple):
+    value: float
+    half_width: float | None
 
 
-def interval(estimate: Estimate | None) -> str:
-    return "–" if estimate is None else with_error(estimate.value, estimate.half_width)
+def interval(estimate: Estimate | Interval | None, digits: int = 2, signed: bool = False) -> str:
+    if estimate is None:
+        return "–"
+    error = "" if estimate.half_width is None else f" ± {estimate.half_width:.{digits}f}"
+    return f"{estimate.value:{'+' if signed else ''}z.{digits}f}{error}"
+
+
+def spoken(name: str) -> str:
+    return name.replace("_", " ")
 
 
 def counted(count: int, noun: str) -> str:
@@ -47,25 +56,3 @@ def listed(names: Iterable[str], most: int = 12) -> str:
     names = list(names)
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more or "none"
-
-
-def setting(model: ModelRecord, probes: ProbeRecord) -> str:
-    return (
-        f"{model.layers} layers × {model.heads} heads, {model.dtype}; "
-        f"{counted(probes.sequences, probes.kind + ' probe')} of {probes.length} tokens, seed "
-        f"{probes.seed}"
-    )
-
-
-def cautions(model: ModelRecord) -> list[str]:
-    """What a reader must know before any figure."""
-    if model.has_tokenizer is not False:
-        return []
-    return [
-        "This model has no tokenizer, so any probes are arbitrary ids, on which a real model can "
-        "give other heads and figures. Put its tokenizer in its folder, or pass tokenizer=."
-    ]
-
-
-def bucket(start: int) -> str:
-    return "1" if start == 1 else f"{start}–{2 * start - 1}"

@@ -1,5 +1,6 @@
 """The shift: where a previous-token head would attend if it knew only positions."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -7,7 +8,7 @@ from headsmith.analysis.likeness.arrays import excerpt
 from headsmith.analysis.likeness.contexts import Contexts
 from headsmith.heads import Head
 from headsmith.models.attention import INPUTS, Attention
-from headsmith.results.likeness import Frequency, Shift
+from headsmith.results.likeness import EXCERPT, Frequency, Shift
 
 _OFFSETS = 16
 _BY_CONTENT = 0.5  # position alone gives less than this share of the real attention one back
@@ -40,7 +41,7 @@ def shift(contexts: Contexts, head: Head) -> tuple[Shift, Tensor]:
         suppliers=[],
         frequencies=_frequencies(attention, *by_position[1:].mean(0).chunk(2)),
         no_frequencies=None if attention.rotary else "This layer has no rotary embedding.",
-        excerpt=excerpt(matrix[0, 0]),
+        excerpt=excerpt(matrix[0, 0], np.arange(len(by_position))[:EXCERPT]),
     )
     return found, matrix[0, 0]
 

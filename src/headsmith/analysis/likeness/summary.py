@@ -1,11 +1,12 @@
 """Score a model's three matrices against the hand-built ones, and gather the result."""
 
+import numpy as np
 from torch import Tensor
 
 from headsmith.analysis import wiring
 from headsmith.analysis.experiment import Experiment
 from headsmith.analysis.likeness import answer, classical
-from headsmith.analysis.likeness.arrays import excerpt, labelled
+from headsmith.analysis.likeness.arrays import excerpt, labelled, sample
 from headsmith.analysis.likeness.blocks import find_blocks
 from headsmith.analysis.likeness.comparison import Comparison
 from headsmith.analysis.likeness.identities import Pair, diagonal, summed
@@ -14,7 +15,6 @@ from headsmith.heads import Head
 from headsmith.progress import announce
 from headsmith.results.circuit import Edge
 from headsmith.results.likeness import (
-    EXCERPT,
     Likeness,
     Match,
     Matrices,
@@ -31,9 +31,9 @@ def _suppliers(experiment: Experiment, head: Head) -> list[Edge]:
     return sorted((edge for edge in edges if edge.weight >= _SUPPLIES), key=lambda e: -e.weight)
 
 
-def _token_matrix(pair: Pair) -> TokenMatrix:
+def _token_matrix(pair: Pair, drawn: np.ndarray) -> TokenMatrix:
     effective, raw = map(diagonal, pair)
-    return TokenMatrix(effective=effective, raw=raw, excerpt=excerpt(pair.effective))
+    return TokenMatrix(effective=effective, raw=raw, excerpt=excerpt(pair.effective, drawn))
 
 
 def _effective(pairs: dict[str, Pair]) -> dict[str, Tensor]:
@@ -58,13 +58,13 @@ def compare(experiment: Experiment, seed: int, subjects: Subjects) -> tuple[Like
     sums = {f"all>{head}": summed([*p.values()]) for head, p in work.matches.items() if len(p) > 1}
     if len(work.matches) > 1:
         sums["all"] = summed(list(edges.values()))
-    unrotated = work.unrotated_shares()
+    unrotated, drawn = work.unrotated_shares(), sample(len(work.labels), seed)
     matches = {
-        name: Match(**dict(_token_matrix(pair)), unrotated_share=unrotated.get(name))
+        name: Match(**dict(_token_matrix(pair, drawn)), unrotated_share=unrotated.get(name))
         for name, pair in (edges | sums).items()
     }
     all_copies = work.copies | {"all": summed(list(work.copies.values()))}
-    copies = {name: _token_matrix(pair) for name, pair in all_copies.items()}
+    copies = {name: _token_matrix(pair, drawn) for name, pair in all_copies.items()}
     likeness = Likeness(
         stand_ins=subjects.stand_ins,
         shift={name: found.score for name, found in shifts.items()},
@@ -78,7 +78,8 @@ def compare(experiment: Experiment, seed: int, subjects: Subjects) -> tuple[Like
             "copy": answer.of_copy(_effective(work.copies)),
         },
         tokens=len(work.labels),
-        token_labels=work.labels[:EXCERPT],
+        token_labels=[work.labels[n] for n in drawn],
+        excerpt_ids=work.contexts.ids[drawn].tolist(),
         token_ids=work.contexts.ids.tolist(),
         distance=work.identities.distance if unrotated else None,
         shifts=shifts,

@@ -9,7 +9,6 @@ from headsmith.analysis.attribution import Guesses
 from headsmith.analysis.effects import damage, effect_of
 from headsmith.analysis.experiment import Experiment
 from headsmith.analysis.search import rules
-from headsmith.analysis.search.members import direct_shares
 from headsmith.analysis.search.search import Search
 from headsmith.heads import Head, by_layer
 from headsmith.models.intervention import without
@@ -53,9 +52,9 @@ def _suspect(effect: Effect | None) -> bool:
 
 def listed_apart(search: Search, screening: Screening) -> dict[HeadRole, list[Head]]:
     """The heads of each role other than the members', the most important first."""
-    members, shares = search.members, direct_shares(search.experiment, search.direct)
+    members = search.members
     roles = {
-        head: _role(search, head, screening.alone.get(head), shares.get(head, 0.0))
+        head: _role(search, head, screening.alone.get(head))
         for head in search.experiment.heads
         if head not in (*members.induction, *members.previous)
     }
@@ -71,10 +70,10 @@ def listed_apart(search: Search, screening: Screening) -> dict[HeadRole, list[He
     }
 
 
-def _role(search: Search, head: Head, alone: Effect | None, direct_share: float) -> HeadRole:
+def _role(search: Search, head: Head, alone: Effect | None) -> HeadRole:
     experiment, restores = search.experiment, search.members.restores.get(head)
     patterned = experiment.score("induction", head) >= rules.PATTERN
-    if patterned and direct_share <= -rules.DIRECT_SHARE and (search.direct[head].high or 0) < 0:
+    if head in search.suppressing:
         return "suppressing"
     if damage(alone) >= rules.SUPPORTS:
         return "supporting"

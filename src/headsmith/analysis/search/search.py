@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from headsmith.analysis import wiring
 from headsmith.analysis.direct import direct_effects
@@ -30,6 +31,17 @@ class Search:
     direct: dict[Head, Estimate]
     members: Members
     fresh: FreshProbes | None  # none if the model does not copy and no head was named
+
+    @cached_property
+    def suppressing(self) -> list[Head]:
+        """Heads that attend as an induction head does, and lower the logit of what they find."""
+        return [
+            head
+            for head, share in steps.direct_shares(self.experiment, self.direct).items()
+            if self.experiment.score("induction", head) >= rules.PATTERN
+            and share <= -rules.DIRECT_SHARE
+            and (self.direct[head].high or 0) < 0
+        ]
 
     @property
     def subjects(self) -> Subjects:

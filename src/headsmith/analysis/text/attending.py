@@ -1,6 +1,6 @@
 """Every head's scores on text, where a token may have many earlier matches or none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -21,7 +21,7 @@ _BY_DISTANCE = slice(_BY_PREFIX.stop, None)
 class FollowingScorer(Scorer):
     """Also notes, for passages, where each of some heads attends most, and with what weight."""
 
-    def __init__(self, model: Model, task: Task, followed: Sequence[Head]) -> None:
+    def __init__(self, model: Model, task: Task, followed: Iterable[Head]) -> None:
         super().__init__(model, task)
         self.attended = {head: np.zeros((2, *task.tokens.shape)) for head in followed}
 
@@ -32,6 +32,11 @@ class FollowingScorer(Scorer):
                 weights, places = pattern[:, head.number, :, 1:].max(-1)
                 rows = slice(first, first + pattern.shape[2])
                 attended[:, :, rows] = to_numpy(places) + 1, to_numpy(weights)
+
+    def surest(self, heads: Sequence[Head]) -> np.ndarray:
+        """(key, weight) × window × position, of whichever head attends most at each position."""
+        each = np.stack([self.attended[head] for head in heads])
+        return np.take_along_axis(each, each[:, 1:].argmax(0, keepdims=True), 0)[0]
 
 
 class TextScores:

@@ -1,6 +1,7 @@
 """Heads on text: each batch runs intact, then once for each set of heads removed."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 from headsmith.analysis.engine import Means, Removal, judge, judge_each, means_over
 from headsmith.analysis.experiment import Experiment
@@ -17,7 +18,9 @@ from headsmith.probes.windows import Corpus, Window, WindowBatch, window_batches
 from headsmith.progress import announce
 from headsmith.results.text import Curves, TextEffect, TextStudy
 
-_MOST_FOLLOWED = 32  # heads with passages; beyond that a result would quote much of the text
+# Removals with passages, and heads with them where nothing is removed. With more, a result would
+# quote much of the text.
+_MOST_QUOTED, _SCANNED = 32, 5
 
 
 def _batches(model: Model, corpus: Corpus, activity: str) -> Iterator[tuple[WindowBatch, int]]:
@@ -44,19 +47,17 @@ def study_text(
     scale: float = 0.0,
 ) -> TextStudy:
     model, counts, ranges = experiment.model, corpus.counts, Ranges(corpus.counts.longest_window)
-    followed = [removal.heads[0] for removal in removed.values() if removal.role == "head"]
-    keepers = {
-        head: PassageKeeper(model.vocabulary)
-        for head in followed
-        if len(followed) <= _MOST_FOLLOWED
-    }
-    alone = {without([head], scale): head for head in keepers}
+    followed = {name: heads for name, (heads, role) in removed.items() if role != "control"}
+    if not removed:
+        ranked = sorted(experiment.heads, key=lambda head: -experiment.score("induction", head))
+        followed = {str(head): [head] for head in ranked[:_SCANNED]}
+    keepers = {name: PassageKeeper() for name in followed}
     changes = {name: without(removal.heads, scale) for name, removal in removed.items()}
     scores, intact = TextScores(experiment.heads), Losses(ranges)
     rises = {change: Losses(ranges) for change in changes.values()}
     for batch, done in _batches(model, corpus, "Measuring the text"):
         task, recording = batch.task, Recording()
-        scorer = FollowingScorer(model, task, list(keepers))
+        scorer = FollowingScorer(model, task, chain(*followed.values()))
         loss = judge(model, task, Plan(watch=scorer, record=recording if removed else None)).loss
         scores.add(scorer)
         intact.add(batch, batch.by_position(loss))
@@ -66,8 +67,15 @@ def study_text(
             announce("Measuring the text", done, counts.windows)
             rise = batch.by_position(judged.loss - loss)
             rises[change].add(batch, rise)
-            if head := alone.get(change):
-                keepers[head].add(batch, rise, scorer.attended[head])
+            for name in (name for name in followed if changes[name] == change):
+                keepers[name].add(batch, scorer.surest(followed[name]), rise)
+        for name in () if removed else followed:
+            keepers[name].add(batch, scorer.surest(followed[name]), None)
+    effects = {
+        name: TextEffect(heads=names_of(heads), role=role, rise=rises[changes[name]].result())
+        for name, (heads, role) in removed.items()
+    }
+    quoted = sorted(followed, key=lambda n: -abs(effects[n].rise.overall.value) if removed else 0)
     return TextStudy(
         source=corpus.name,
         fingerprint=corpus.fingerprint,
@@ -82,11 +90,8 @@ def study_text(
         early=ranges.early,
         late=ranges.late,
         loss=intact.result(),
-        effects={
-            name: TextEffect(heads=names_of(heads), role=role, rise=rises[changes[name]].result())
-            for name, (heads, role) in removed.items()
-        },
-        passages={str(head): keeper.result() for head, keeper in keepers.items()},
+        effects=effects,
+        passages={name: keepers[name].result(model.vocabulary) for name in quoted[:_MOST_QUOTED]},
     )
 
 

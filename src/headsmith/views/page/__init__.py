@@ -1,29 +1,20 @@
-"""One self-contained HTML file for any result."""
+"""A Document as one self-contained HTML file."""
 
-from importlib import import_module
 from importlib.resources import files
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from headsmith.results.attention import Example
-from headsmith.results.base import ModelResult, Result
-from headsmith.views.page.blocks import Attention, Document, Figure, Playground, Prose, Records
-from headsmith.views.text import cautions, inert, legible, number, with_error
-
-
-def document(result: Result) -> Document:
-    """Each kind of result has a module of the same name."""
-    page: Document = import_module(f"{__name__}.{result.view_name}").document(result)
-    warnings = cautions(result.model) if isinstance(result, ModelResult) else []
-    first = page.sections[0]
-    first.blocks = [*(Prose(text, style="warning") for text in warnings), *first.blocks]
-    return page
+from headsmith.results.base import Result
+from headsmith.views.accounts import document_of
+from headsmith.views.charts import SAVED_WIDTH, Spec, standalone
+from headsmith.views.document import Attention, Document, Figure, Playground, Section, Table
+from headsmith.views.terms import TERMS
+from headsmith.views.text import inert, legible
 
 
 def render(result: Result) -> str:
-    page = document(result)
+    page = document_of(result)
     figures = list({id(figure): figure for figure in page.every(Figure)}.values())
     examples = list({id(b.example): b.example for b in page.every(Attention)}.values())
     scripts = [_asset("page.js"), _asset("attention.js")]
@@ -42,49 +33,30 @@ def render(result: Result) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     places = {id(item): index for items in (figures, examples) for index, item in enumerate(items)}
-    environment.filters |= {"inert": inert, "cells": _cells, "place": lambda item: places[id(item)]}
+    environment.filters |= {"inert": inert, "place": lambda item: places[id(item)]}
+    data = {
+        "figures": [{**figure.spec, "saved": saved_layout(page, figure)} for figure in figures],
+        "examples": [dict(e) | {"tokens": list(map(legible, e.tokens))} for e in examples],
+    }
     return environment.get_template("page.html").render(
-        page=page,
-        style=_asset("page.css"),
-        scripts=scripts,
-        data={
-            "figures": [figure.spec for figure in figures],
-            "examples": list(map(_shown, examples)),
-        },
+        page=page, terms=_terms(page), style=_asset("page.css"), scripts=scripts, data=data
     )
+
+
+def saved_layout(page: Document, figure: Figure) -> Spec:
+    heading = f"{page.subject}: {figure.name}"
+    return standalone(figure.spec, heading, figure.caption) | {"width": SAVED_WIDTH}
+
+
+def _terms(page: Document) -> dict[str, dict[str, str]]:
+    """By section, those that it is the first to use."""
+    left, found = dict(TERMS), {}
+    for section in page.every(Section):
+        tables = (table for table in section.every(Table) if table.name and table.on_page)
+        used = [*section.terms, *(column for table in tables for column in table.columns)]
+        found[section.id] = {term: left.pop(term) for term in used if term in left}
+    return found
 
 
 def _asset(name: str) -> Markup:
     return Markup((files(__name__) / "assets" / name).read_text("utf-8"))
-
-
-def _shown(example: Example) -> dict[str, Any]:
-    return {"tokens": [legible(token) for token in example.tokens], "patterns": example.patterns}
-
-
-def _cells(records: Records, digits: int) -> list[list[tuple[str, bool]]]:
-    """The header and each row, as (text, is it a column of numbers)."""
-    columns = [
-        name for name in dict.fromkeys(k for r in records for k in r) if not name.endswith(" ±")
-    ]
-    numeric = {c: any(isinstance(r.get(c), int | float) for r in records) for c in columns}
-
-    def cell(record: dict[str, Any], column: str) -> str:
-        value = record.get(column)
-        if isinstance(value, bool):
-            return "yes" if value else "no"
-        if isinstance(value, float) or value is None:
-            error = record.get(f"{column} ±")
-            return (
-                with_error(value, error)
-                if value is not None and error is not None
-                else number(value, digits)
-            )
-        return (
-            legible(value)
-            if column.endswith("token") and isinstance(value, str)
-            else inert(str(value))
-        )
-
-    header = [(inert(column), numeric[column]) for column in columns]
-    return [header, *([(cell(record, c), numeric[c]) for c in columns] for record in records)]

@@ -30,19 +30,25 @@ function isDark() {
 }
 
 function themed(figure, dark) {
-  const { data, layout } = structuredClone(DATA.figures[figure.dataset.figure]);
+  const { data, layout, saved } = structuredClone(DATA.figures[figure.dataset.figure]);
   const [ink, line] = dark ? ["#e4e8ee", "#38414b"] : ["#1c2128", "#d8dee4"];
   const axis = { gridcolor: line, zerolinecolor: line, linecolor: line };
   const base = { font: { color: ink }, paper_bgcolor: "rgba(0,0,0,0)", plot_bgcolor: "rgba(0,0,0,0)", xaxis: axis, yaxis: axis };
-  return { data, layout: { ...layout, template: { layout: base } } };
+  return { data, layout: { ...layout, template: { layout: base } }, saved };
 }
 
 async function draw(figure) {
   const plot = figure.querySelector(".plot");
   const { data, layout } = themed(figure, isDark());
-  await Plotly.newPlot(plot, data, layout, { displayModeBar: false, showTips: false });
+  await Plotly.newPlot(plot, data, { ...layout, height: plot.clientHeight }, { displayModeBar: false, showTips: false });
   figure.dataset.drawn = plot.clientWidth;
-  if (figure.dataset.picks) plot.on("plotly_click", ({ points }) => pick(figure.dataset.picks, points[0].customdata));
+  if (!figure.dataset.picks) return;
+  const control = document.getElementById(figure.dataset.picks);
+  plot.on("plotly_click", ({ points }) => pick(control, points[0].customdata));
+  plot.on("plotly_clickannotation", ({ annotation }) => {
+    pick(control, annotation.text);
+    control.closest(".choice").scrollIntoView();
+  });
 }
 
 function redraw(needed) {
@@ -53,9 +59,8 @@ function redraw(needed) {
 
 async function saveSvg(figure) {
   // Dark ink whatever the theme, since the file is bound for paper.
-  const spec = themed(figure, false);
-  const width = Math.max(figure.clientWidth, 480);
-  const href = await Plotly.toImage(spec, { format: "svg", width, height: spec.layout.height });
+  const { data, layout, saved } = themed(figure, false);
+  const href = await Plotly.toImage({ data, layout: { ...layout, ...saved } }, { format: "svg", width: saved.width, height: saved.height });
   const download = figure.dataset.name.replace(/[^\p{L}\p{N}.]+/gu, "-") + ".svg";
   Object.assign(element("a"), { href, download }).click();
 }
@@ -67,14 +72,14 @@ function optionsOf(control) {
 function choose(control) {
   optionsOf(control).forEach((option, index) => {
     option.hidden = index !== Number(control.value);
+    if (!option.hidden) option.dispatchEvent(new Event("chosen"));
     if (option.hidden || control.type !== "range") return;
     control.nextElementSibling.textContent = option.dataset.name;
     control.setAttribute("aria-valuetext", option.dataset.name);
   });
 }
 
-function pick(id, name) {
-  const control = document.getElementById(id);
+function pick(control, name) {
   const index = optionsOf(control).findIndex((option) => option.dataset.name === name);
   if (index < 0) return;
   control.value = index;
@@ -87,7 +92,8 @@ for (const figure of document.querySelectorAll("figure[data-figure]")) {
 }
 for (const control of document.querySelectorAll(".choice > label > :is(select, input)")) {
   control.addEventListener("input", () => choose(control));
-  choose(control); // a browser may restore the control's last value on reload
+  // Should a browser put back a control's last value on Back, it does so after this script has run.
+  addEventListener("pageshow", () => choose(control));
 }
 for (const button of document.querySelectorAll("[data-goto]")) {
   button.addEventListener("click", () => {

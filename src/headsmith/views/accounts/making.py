@@ -1,0 +1,156 @@
+"""A planted circuit, a graft and a training run."""
+
+from typing import Any
+
+from headsmith.results.build import Build
+from headsmith.results.graft import Graft, Standing
+from headsmith.results.train import Training
+from headsmith.views import charts
+from headsmith.views.accounts import shared
+from headsmith.views.document import Document, Facts, Figure, Playground, Prose, Row, Section, Table
+from headsmith.views.text import counted, listed, spoken
+
+
+def of_build(build: Build) -> Document:
+    circuit, options = build.circuit, build.options
+    layers, heads = (int(str(options[name])) for name in ("layers", "heads"))
+    places = {f"{layer}.{number}": 0.0 for layer in range(layers) for number in range(heads)}
+    members = [*circuit.previous_token_heads, *circuit.induction_heads, *circuit.other_route]
+    places |= dict.fromkeys(members, 1.0) | dict.fromkeys(circuit.decoys, -1.0)
+    spec = charts.head_map(places, layers, heads, "role")
+    spec["data"][0]["colorbar"] |= {
+        "tickvals": [-1, 0, 1],
+        "ticktext": ["decoy", "empty", "member"],
+    }
+    facts = {
+        "Previous-token heads": listed(circuit.previous_token_heads),
+        "Induction heads": listed(circuit.induction_heads),
+        **{f"Head {head}": job for head, job in circuit.other_route.items()},
+        "Decoys": listed(f"{head} ({kind})" for head, kind in circuit.decoys.items()),
+        "find should say": circuit.verdict,
+    }
+    planted = [
+        Facts(facts),
+        Figure("planted heads", spec, "Where the heads are."),
+        Table("edges", [edge.model_dump() for edge in circuit.edges], brief=[]),
+    ]
+    sections = [
+        Section("answer", "What was planted", planted),
+        shared.repeat_section(build, [], {"out": build.out, **options}),
+        shared.playground_section(Playground()),
+    ]
+    setting = f"a {build.family} checkpoint with copy accuracy {build.copy_accuracy:.2f}"
+    return Document("A planted induction circuit", build.out, setting, sections)
+
+
+def of_training(run: Training) -> Document:
+    records = [{spoken(name): value for name, value in point} for point in run.curve]
+    steps, loss, *rest = ([record[name] for record in records] for name in records[0])
+    scores = dict(zip(list(records[0])[2:], rest, strict=True))
+    figures = [
+        Figure(
+            "loss", charts.over_steps(steps, {"loss": loss}, "loss, nats"), "The training loss."
+        ),
+        Figure("scores", charts.over_steps(steps, scores, "score"), "On default probes."),
+    ]
+    blocks = [
+        Row(figures),
+        Table("curve", records, "Every checkpoint", brief=shared.thinned(records, 11)),
+        Prose("Scores are the best head's. Give this folder to find or to timeline.", "note"),
+    ]
+    setting = "{layers} layers × {heads} heads, {positions} positions, {recipe} recipe, seed {seed}"
+    setting = f"{setting.format_map(run.options)}; {counted(len(records), 'checkpoint')}"
+    repeat = shared.repeat_section(run, [], {"out": run.out, **run.options})
+    sections = [Section("answer", "The run", blocks), repeat]
+    return Document("Training a small model", run.out, setting, sections)
+
+
+def _columns(standing: Standing) -> dict[str, Any]:
+    return {spoken(name): estimate for name, estimate in standing}
+
+
+def of_graft(graft: Graft) -> Document:
+    standings, original, model = graft.standings, graft.original, graft.model
+    accuracies = [s.copy_accuracy for s in standings.values()]
+    rises = [s.prose_loss.value - original.prose_loss.value for s in standings.values()]
+    facts = {
+        f"Shift in {head}": f"Its attention one step back is now {score:.2f}."
+        for head, score in graft.shift.items()
+    }
+    if graft.chosen is not None:
+        prefix = next(iter(graft.curve[graft.chosen].settings.values())).prefix
+        compared = "one token" if prefix == 1 else f"up to {prefix} tokens"
+        best = f"the best of {len(graft.curve)} settings"
+        facts["Match"] = f"In {listed(graft.induction_heads)}, comparing {compared}; {best}."
+    notes = [
+        f"Judged on {graft.probes.sequences} probes and {graft.prose_tokens:,} tokens of "
+        f"{graft.prose}, kept out of the fit. Accuracy on these words can differ from find's."
+    ]
+    if graft.part == "shift" and graft.allow is not None:
+        notes.append("--allow limits only the match, so it played no part.")
+    if graft.kept_keys:
+        notes.append(
+            f"Other heads share the keys of {listed(graft.kept_keys)}, so those keys are "
+            "still the learned ones, and only the queries were replaced."
+        )
+    charted = {
+        "copy accuracy": charts.bars({"": accuracies}, standings, "", "copy accuracy"),
+        "prose loss": charts.bars({"": rises}, standings, "", "rise in prose loss, nats"),
+    }
+    blocks = [
+        Prose(
+            "Against the original, the graft moves copy accuracy by "
+            f"{accuracies[2].value - accuracies[0].value:+z.2f} and prose loss by "
+            f"{rises[2]:+z.3f} nats. It is saved in {graft.out}.",
+            "answer",
+        ),
+        Facts(facts),
+        Row([Figure(name, spec, "On data kept out of the fit.") for name, spec in charted.items()]),
+        Table("standings", [{"model": n, **_columns(s)} for n, s in standings.items()], digits=3),
+        *(Prose(note, "note") for note in (*notes, *graft.notes)),
+    ]
+    stock = graft.prose in ("the package's own prose", "generated sequences")
+    options = {
+        "out": graft.out,
+        "part": graft.part,
+        "heads": graft.induction_heads,
+        "allow": graft.allow if graft.induction_heads else None,
+        "prose": None if stock else graft.prose,
+        "field": graft.field,
+        **shared.probe_options(graft.probes),
+        "sequences": graft.search_sequences,
+    }
+    sections = [
+        Section("answer", "The graft", blocks, terms=["wiped"]),
+        _trials(graft) if graft.curve else None,
+        shared.repeat_section(graft, [model.id], options),
+    ]
+    setting = shared.setting(model, graft.probes)
+    return Document(f"Hand-built weights in {model.id}", model.id, setting, sections)
+
+
+def _trials(graft: Graft) -> Section:
+    assert graft.chosen is not None and graft.tuning_original is not None
+    tried = [trial.standing for trial in graft.curve]
+    groups = {"tried": tried, "chosen": [tried[graft.chosen]], "original": [graft.tuning_original]}
+    data = [
+        charts.line(
+            name,
+            [s.prose_loss.value for s in points],
+            [s.copy_accuracy.value for s in points],
+            index,
+            mode="markers",
+            size=13 if index else 7,
+        )
+        for index, (name, points) in enumerate(groups.items())
+    ]
+    data.append(charts.line("limit on prose", [graft.prose_limit] * 2, [0, 1], None))
+    spec = charts.chart(data, charts.axis("prose loss, nats"), charts.axis("copy accuracy"), 380)
+    records = [
+        {"trial": n, "chosen": n == graft.chosen, **_columns(s)} for n, s in enumerate(tried)
+    ]
+    blocks = [
+        Figure("curve", spec, "Each setting of the match that was tried, on the tuning data."),
+        Table("curve", records, "Every trial"),
+    ]
+    return Section("curve", "Copying against prose", blocks)

@@ -1,1 +1,0 @@
-"""Plotly figures as plain dictionaries, so that a page needs only plotly's JavaScript."""
