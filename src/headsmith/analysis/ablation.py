@@ -69,7 +69,7 @@ def ablate(
     on_text = on_prompts = saved = None
     if corpus:
         means["text"] = None if zero else text_means(model, corpus).z
-        on_text = study_text(experiment, corpus, recipe.seed, removed, means["text"], scale)
+        on_text = study_text(experiment, corpus, recipe, removed, means["text"], scale)
     if prompts:
         means["prompts"] = None if zero else prompt_baseline(model, prompts)
         subject = groups[0] if len(groups) == 1 else []

@@ -17,6 +17,7 @@ from headsmith.results.find import Finding
 
 @dataclass(frozen=True)
 class Chosen:
+    recipe: Recipe  # a search turns to other tokens if the model copies only those
     experiment: Experiment
     previous: list[Head]
     induction: list[Head]
@@ -33,7 +34,7 @@ def choose(model: Model, recipe: Recipe, saved: Finding | None) -> Chosen:
     if saved is None:
         search = search_members(model, recipe)
         experiment, members, suppressing = search.experiment, search.members, search.suppressing
-        previous, induction = members.previous, members.induction
+        recipe, previous, induction = search.recipe, members.previous, members.induction
     else:
         if saved.model.fingerprint != model.description.fingerprint:
             raise HeadsmithError(
@@ -49,9 +50,13 @@ def choose(model: Model, recipe: Recipe, saved: Finding | None) -> Chosen:
         )
     if previous and induction:
         return Chosen(
-            experiment, previous, induction, "circuit" if saved else "search", suppressing
+            recipe, experiment, previous, induction, "circuit" if saved else "search", suppressing
         )
     best = best_scoring(experiment, previous, induction)
     return Chosen(
-        experiment, [h for h in best.previous if h not in best.induction], best.induction, "score"
+        recipe,
+        experiment,
+        [h for h in best.previous if h not in best.induction],
+        best.induction,
+        "score",
     )

@@ -39,23 +39,28 @@ class Outcome:
 
     loss: np.ndarray
     accuracy: np.ndarray  # the share of its right answers that come first
+    probability: np.ndarray  # their mean probability
     positions: int  # scored in each, at the least
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Outcome":
-        return Outcome(self.loss[rows], self.accuracy[rows], self.positions)
+        return Outcome(self.loss[rows], self.accuracy[rows], self.probability[rows], self.positions)
 
     @classmethod
     def of(cls, task: Task, judged: Judged) -> "Outcome":
         item, weight = task.answers.item, task.answers.weight
         right = np.bincount(item, weight > 0)
-        wins = np.bincount(item, judged.wins * (weight > 0))
-        return cls(np.bincount(item, judged.loss * weight), wins / right, int(right.min()))
+        wins, chances = (
+            np.bincount(item, values * (weight > 0)) / right
+            for values in (judged.wins, np.exp(-judged.loss))
+        )
+        return cls(np.bincount(item, judged.loss * weight), wins, chances, int(right.min()))
 
     @classmethod
     def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
         return cls(
             np.concatenate([part.loss for part in parts]),
             np.concatenate([part.accuracy for part in parts]),
+            np.concatenate([part.probability for part in parts]),
             min(part.positions for part in parts),
         )
 

@@ -20,7 +20,7 @@ def scan(model: Model, recipe: Recipe, corpus: Corpus | None) -> Scan:
     experiment = run_experiment(model, recipe.draw(), record=False)
     return Scan(
         **scored(experiment, recipe),
-        text=study_text(experiment, corpus, recipe.seed, {}) if corpus else None,
+        text=study_text(experiment, corpus, recipe, {}) if corpus else None,
     )
 
 

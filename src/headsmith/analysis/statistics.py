@@ -65,6 +65,12 @@ def ratios(tops: np.ndarray, bottom: np.ndarray) -> list[Estimate]:
     return estimates(values + (tops - values * bottom) / bottom.mean())
 
 
+def widened(found: Estimate, alternatives: np.ndarray) -> Estimate:
+    """To take in the values that other choices would have given."""
+    half = (found.half_width or 0) + float(np.abs(alternatives - found.value).max())
+    return found.model_copy(update={"low": found.value - half, "high": found.value + half})
+
+
 def clearly_positive(values: np.ndarray) -> bool:
     return (estimate(values).low or 0) > 0
 

@@ -15,6 +15,9 @@ class Subjects:
     induction: list[Head]
     pairs: list[tuple[Head, Head]]
     stand_ins: bool = False
+    # Another seed could drop the last few induction heads, or add these.
+    doubtful: int = 0
+    near_members: Sequence[Head] = ()
 
 
 def best_scoring(

@@ -18,9 +18,9 @@ from headsmith.analysis.engine import Means
 from headsmith.analysis.experiment import Experiment
 from headsmith.analysis.statistics import ratios
 from headsmith.heads import Head, by_layer, parse_head
+from headsmith.models.attention import INPUTS
 from headsmith.models.model import to_numpy
 from headsmith.models.paths import ATTENTION, MLP, Paths
-from headsmith.probes.repeats import Probes
 from headsmith.probes.task import Role
 from headsmith.progress import announce
 from headsmith.results.base import Estimate
@@ -61,18 +61,15 @@ def _wide_sources(before: int) -> list[Source]:
     ]
 
 
-class _Readers:
+class Readers:
     """The heads of one layer whose inputs are patched. Measures are … × sequence × head."""
 
     def __init__(
-        self, paths: Paths, probes: Probes, layer: int, numbers: list[int], role: Role
+        self, paths: Paths, layer: int, numbers: list[int], rows: slice, expected: np.ndarray
     ) -> None:
-        self.attention, self.numbers, self.rows = (
-            paths.attention(layer),
-            numbers,
-            probes.queries(role),
-        )
-        keys = paths.model.tensor(probes.keys(role)[:, self.rows])
+        """`expected` is sequence × row: the key that each query in `rows` should attend to."""
+        self.attention, self.numbers, self.rows = paths.attention(layer), numbers, rows
+        keys = paths.model.tensor(expected)
         self.expected = keys[:, None, :, None].expand(-1, len(numbers), -1, -1)
         self.normed = self.attention.normed(paths.recording.stream[layer])
         self.queries, self.keys = self._queries(self.normed), self._keys(self.normed)
@@ -93,6 +90,30 @@ class _Readers:
             return self._score(self.queries, self._keys(normed))
         values = self.attention.project("value", normed, self.numbers)
         return (values * self.by_key).sum((-2, -1)) - self.at_mean
+
+    def measure_both(self, normed: Tensor) -> Tensor:
+        return self._score(self._queries(normed), self._keys(normed))
+
+    def measure_at_ends(self, normed: Tensor) -> Tensor:
+        """For one row: the score with its query read from `normed`, and with its expected key.
+
+        `normed` is source × sequence × (that row, its expected key) × width.
+        """
+        attention, numbers, places = self.attention, self.numbers, self.expected
+        # Sources stand in for rows, so that the keys are not copied for each.
+        query, key = (
+            attention.project(kind, normed[:, :, end].transpose(0, 1), numbers)
+            for end, kind in enumerate(INPUTS[:2])
+        )
+        query, key = attention.rotate(query, self.rows), attention.rotate(key, places[..., 0])
+        by_query = attention.scores(query, self.keys, numbers, self.rows)
+        intact = attention.scores(self.queries, self.keys, numbers, self.rows)
+        before = attention.unmasked(self.queries, self.keys).gather(-1, places)
+        places = places.expand(*key.shape[:-1], 1)
+        change = attention.unmasked(self.queries, key).mT - before
+        by_key = intact.expand_as(by_query).scatter_add(-1, places, change)
+        found = [attention.softmax(x, numbers).gather(-1, places) for x in (by_query, by_key)]
+        return torch.stack(found)[..., 0].permute(0, 3, 1, 2)
 
     def _queries(self, normed: Tensor) -> Tensor:
         queries = self.attention.project("query", normed[..., self.rows, :], self.numbers)
@@ -128,7 +149,11 @@ def shares_lost(
     for batch, (rows, (probes, paths)) in enumerate(
         zip(experiment.rows, experiment.paths(), strict=True)
     ):
-        readers = {n: _Readers(paths, probes, n, numbers, role) for n, numbers in layers.items()}
+        queries = probes.queries(role)
+        expected = probes.keys(role)[:, queries]
+        readers = {
+            n: Readers(paths, n, numbers, queries, expected) for n, numbers in layers.items()
+        }
         if "value" in inputs:
             readout = Readout(paths, probes.targets, probes.scored)
             for layer, reader in readers.items():

@@ -24,6 +24,7 @@ def timeline(
     length: int | None = Settings.length,
     seed: int = Settings.seed,
     probe: str = Settings.probe,
+    tokens: Any = Settings.tokens,
     tokenizer: Any = None,
     device: str | None = None,
     dtype: str | None = None,
@@ -35,8 +36,8 @@ def timeline(
 
     With `out`, each finished checkpoint is kept there, and the same call resumes.
     """
-    outputs = Outputs(save, html, force, source, out)
-    settings = Settings(probe, sequences, length, seed)
+    outputs = Outputs(save, html, force, source, out, {"tokens": tokens})
+    settings = Settings(probe, sequences, length, seed, tokens)
     folder = None if out is None else check_folder(out, force=True)  # it is only ever added to
     given = [revisions] if isinstance(revisions, str) else revisions or []
     names = [name for item in given for name in re.findall(r"[^,\s]+", item)] or None

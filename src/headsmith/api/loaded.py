@@ -82,9 +82,10 @@ class LoadedModel:
         length: int | None = Settings.length,
         seed: int = Settings.seed,
         probe: str = Settings.probe,
+        tokens: Any = Settings.tokens,
     ) -> dict[str, np.ndarray]:
         """Each head's mean `z`, as `ablate` takes it: over `text`, `prompts` or the probes."""
-        settings = Settings(probe, sequences, length, seed)
+        settings = Settings(probe, sequences, length, seed, tokens)
         if text is not None:
             refuse_unused("and --text cannot both give the means", prompts=prompts is not None)
         if text is not None or prompts is not None:

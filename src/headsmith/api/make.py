@@ -138,6 +138,7 @@ def graft(
     length: int | None = Settings.length,
     seed: int = Settings.seed,
     probe: str = Settings.probe,
+    tokens: Any = Settings.tokens,
     tokenizer: Any = None,
     revision: str | None = None,
     device: str | None = None,
@@ -150,9 +151,11 @@ def graft(
     The match is tuned to copy best while prose is no worse than with the heads wiped, or, with
     `allow`, at most that many nats worse than in the original.
     """
-    outputs = Outputs(save, html, force, model, out, {"circuit": circuit, "prose": prose})
+    outputs = Outputs(
+        save, html, force, model, out, {"circuit": circuit, "prose": prose, "tokens": tokens}
+    )
     folder = check_folder(out, force)
-    settings, saved = Settings(probe, sequences, length, seed), saved_circuit(circuit)
+    settings, saved = Settings(probe, sequences, length, seed, tokens), saved_circuit(circuit)
     require_choice("part", part, PARTS)
     require_range("allow", allow or 0, 0, 100, whole=False)
     if part == "shift":
@@ -169,13 +172,12 @@ def graft(
         require_own_folder(folder, ready)
         if ready.description.dtype != "float32":
             raise HeadsmithError("A graft is solved in float32. Load the model with no dtype.")
-        recipe = settings.fitted(ready.vocabulary, ready.context)
         named = parse_heads(heads, ready.layers, ready.heads)
-        chosen = choose(ready, recipe, saved)
+        chosen = choose(ready, settings.fitted(ready.vocabulary, ready.context), saved)
         if strangers := [head for head in named if head not in chosen.induction]:
             raise HeadsmithError(
                 f"{strangers[0]} is not an induction head. Choose --heads from "
                 f"{', '.join(names_of(chosen.induction))}."
             )
         chosen = replace(chosen, induction=named or chosen.induction)
-        return outputs.write(run(chosen, recipe, cast(Part, part), text, allow, folder))
+        return outputs.write(run(chosen, cast(Part, part), text, allow, folder))

@@ -23,6 +23,7 @@ def scan(
     length: int | None = Settings.length,
     seed: int = Settings.seed,
     probe: str = Settings.probe,
+    tokens: Any = Settings.tokens,
     text: Any = None,
     field: str | None = None,
     window: int | None = None,
@@ -38,8 +39,8 @@ def scan(
 
     `text` is a path, a string, token ids, or many strings, ids or records; see `result.text`.
     """
-    outputs = Outputs(save, html, force, model, reads={"text": text})
-    settings = Settings(probe, sequences, length, seed)
+    outputs = Outputs(save, html, force, model, reads={"tokens": tokens, "text": text})
+    settings = Settings(probe, sequences, length, seed, tokens)
     data = OwnData(text, field, window, None)
     with (
         opened(model, tokenizer, revision, device, dtype) as ready,
@@ -64,6 +65,7 @@ def ablate(
     length: int | None = Settings.length,
     seed: int = Settings.seed,
     probe: str = Settings.probe,
+    tokens: Any = Settings.tokens,
     text: Any = None,
     field: str | None = None,
     window: int | None = None,
@@ -81,9 +83,9 @@ def ablate(
     multiplies its departure from that instead. `circuit` gives a saved `find`'s induction heads.
     `prompts` is a path or records with a prompt and an answer; see `result.prompts`.
     """
-    reads = {"text": text, "prompts": prompts, "circuit": circuit}
+    reads = {"tokens": tokens, "text": text, "prompts": prompts, "circuit": circuit}
     outputs = Outputs(save, html, force, model, out, reads)
-    settings, named = Settings(probe, sequences, length, seed), read_heads(heads)
+    settings, named = Settings(probe, sequences, length, seed, tokens), read_heads(heads)
     require_choice("method", method, METHODS)
     require_range("scale", scale, -LARGEST_SCALE, LARGEST_SCALE, whole=False)
     if method == "resample":
@@ -133,6 +135,7 @@ def find(
     length: int | None = Settings.length,
     seed: int = Settings.seed,
     probe: str = Settings.probe,
+    tokens: Any = Settings.tokens,
     text: Any = None,
     field: str | None = None,
     window: int | None = None,
@@ -149,8 +152,10 @@ def find(
     Heads named in `previous` or `induction` take the place of the search for that role.
     With `prompts`, `result.prompts` says how much of that task the circuit carries.
     """
-    outputs = Outputs(save, html, force, model, reads={"text": text, "prompts": prompts})
-    settings = Settings(probe, sequences, length, seed)
+    outputs = Outputs(
+        save, html, force, model, reads={"tokens": tokens, "text": text, "prompts": prompts}
+    )
+    settings = Settings(probe, sequences, length, seed, tokens)
     named = read_heads(previous), read_heads(induction)
     if both := set(named[0]) & set(named[1]):
         raise HeadsmithError(

@@ -47,17 +47,12 @@ def trace_in(
         if named:
             groups = {"named": parse_heads(named, model.layers, model.heads)}
             return trace_model(model, given, ids, groups, "name", None)
-        if saved:
-            used = saved.probes
-            settings = Settings(used.kind, used.sequences, used.length, used.seed)
-        recipe = settings.fitted(model.vocabulary, model.context)
-        chosen = choose(model, recipe, saved)
+        chosen = choose(model, settings.fitted(model.vocabulary, model.context), saved)
         roles = {
             "previous_token": chosen.previous,
             "induction": chosen.induction,
             "suppressing": chosen.suppressing,
         }
         groups = {role: list(heads) for role, heads in roles.items() if heads}
-        return trace_model(
-            model, given, ids, groups, chosen.by, recipe.describe(chosen.experiment.probes)
-        )
+        probes = saved.probes if saved else chosen.recipe.describe(chosen.experiment.probes)
+        return trace_model(model, given, ids, groups, chosen.by, probes)

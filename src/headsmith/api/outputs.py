@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from headsmith.api import display
 from headsmith.errors import HeadsmithError
 from headsmith.files import MODEL_FILE, PathLike, check_file, model_files, write_text
+from headsmith.probes.pools import is_kind
 from headsmith.results.base import Result
 
 if TYPE_CHECKING:
@@ -59,10 +60,18 @@ class Outputs:
         if len(set(paths)) < len(paths):
             raise HeadsmithError(f"--save and --html are both {self.save}. Give each its own file.")
 
+    @property
+    def _inputs(self) -> dict[str, str | None]:
+        return {
+            option: _file_named(given)
+            for option, given in self.reads.items()
+            if given is not None and not (option == "tokens" and is_kind(given))
+        }
+
     def _checked(self, option: str, path: PathLike) -> Path:
         """--force replaces old results, and never what the work depends on."""
         target = check_file(path, force=True)
-        given = filter(None, map(_file_named, (self.source, *self.reads.values())))
+        given = filter(None, (_file_named(self.source), *self._inputs.values()))
         inputs = {Path("/dev/stdin" if x == "-" else x).expanduser().resolve() for x in given}
         out = None if self.out is None else Path(self.out).expanduser().resolve()
         if target in inputs:
@@ -76,7 +85,7 @@ class Outputs:
         raise HeadsmithError(f"{option} is {path}, {clash}. Choose another name.")
 
     def write(self, result: Kind) -> Kind:
-        result.inputs |= {name: _file_named(x) for name, x in self.reads.items() if x is not None}
+        result.inputs |= self._inputs
         if self.save is not None:
             result.save(self.save, self.force)
         if self.html is not None:

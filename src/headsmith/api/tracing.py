@@ -36,6 +36,7 @@ def trace(
     length: int | None = Settings.length,
     seed: int = Settings.seed,
     probe: str = Settings.probe,
+    tokens: Any = Settings.tokens,
     tokenizer: Any = None,
     revision: str | None = None,
     device: str | None = None,
@@ -48,8 +49,8 @@ def trace(
 
     With `model`, follow the text (or token ids) through that model's circuit, beside the toy.
     """
-    outputs = Outputs(save, html, force, model, reads={"circuit": circuit})
-    settings = Settings(probe, sequences, length, seed)
+    outputs = Outputs(save, html, force, model, reads={"circuit": circuit, "tokens": tokens})
+    settings = Settings(probe, sequences, length, seed, tokens)
     if model is not None:
         from headsmith.api.loaded import opened
         from headsmith.api.model_tracing import trace_in

@@ -39,6 +39,10 @@ SHARED = {
         "length": count("Tokens in the repeated run.", "24, if they fit"),
         "seed": count("Decides the tokens and gaps."),
         "probe": Option("NAME", "varied changes the start and the gap; classic has neither."),
+        "tokens": Option(
+            "KIND|FILE",
+            "common, rare, capitalised, numbers, punctuation, non-ascii, any, or a text's tokens.",
+        ),
     },
     "Your own data": {
         "prompts": Option(

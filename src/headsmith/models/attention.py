@@ -30,7 +30,7 @@ class Rotary:
             return x[..., 0 : 2 * n : 2], x[..., 1 : 2 * n : 2]
         return x[..., :n], x[..., n : 2 * n]
 
-    def __call__(self, x: Tensor, positions: slice | int) -> Tensor:
+    def __call__(self, x: Tensor, positions: slice | int | Tensor) -> Tensor:
         cos, sin, turned = self.cos[positions], self.sin[positions], x.clone()
         (a, b), (new_a, new_b) = self.planes(x), self.planes(turned)
         new_a.copy_(a * cos - b * sin)
@@ -158,17 +158,20 @@ class Attention:
             return x * norm.gain[owners] + norm.bias[owners]
         return x
 
-    def rotate(self, x: Tensor, positions: slice | int = ALL) -> Tensor:
+    def rotate(self, x: Tensor, positions: slice | int | Tensor = ALL) -> Tensor:
         return self.rotary(x, positions) if self.rotary else x
 
     def scores(
         self, queries: Tensor, keys: Tensor, numbers: list[int], rows: slice = ALL
     ) -> Tensor:
         """Masked scores of rotated queries, which stand at `rows`, against all rotated keys."""
+        return self.unmasked(queries, keys) + self._position_bias(numbers, rows, keys.shape[-2])
+
+    def unmasked(self, queries: Tensor, keys: Tensor) -> Tensor:
         scores = queries @ keys.mT * self.scale
         if self.family.caps_scores and (cap := self.module.attn_logit_softcapping):
             scores = cap * torch.tanh(scores / cap)
-        return scores + self._position_bias(numbers, rows, keys.shape[-2])
+        return scores
 
     def _position_bias(self, numbers: list[int], rows: slice, length: int) -> Tensor:
         device = self.model.device

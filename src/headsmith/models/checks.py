@@ -15,7 +15,7 @@ _LENGTH = 6
 
 def sample_tokens(model: Model) -> np.ndarray:
     length = min(_LENGTH, model.context or _LENGTH)
-    return np.array([[model.vocabulary.start, *np.resize(model.vocabulary.pool(1), length - 1)]])
+    return np.array([[model.vocabulary.start, *np.resize(model.vocabulary.common(1), length - 1)]])
 
 
 def _require_close(model: Model, got: Tensor, wanted: Tensor, fault: str) -> None:

@@ -1,5 +1,6 @@
 """Direct paths along the residual stream of one recorded run, with all else held as it was."""
 
+from copy import copy
 from functools import cached_property
 
 import torch
@@ -31,6 +32,7 @@ class Paths:
         self._stream_norms = self._norms(self.family.stream_norms if post_norm else None)
         self._layers: dict[int, Attention] = {}
         self._sums: dict[int, Tensor] = {}
+        self._whole = recording
 
     def _norms(self, names: tuple[str, str] | None) -> list[Norm]:
         """One for each step, or none."""
@@ -41,11 +43,18 @@ class Paths:
             for name in names or ()
         ]
 
+    def at(self, positions: Tensor) -> "Paths":
+        """Cut to some positions of each sequence, for changes that attention does not carry."""
+        sequences = torch.arange(len(positions))[:, None]
+        cut = copy(self)
+        cut.recording, cut._sums = self.recording[sequences, positions], {}
+        return cut
+
     def attention(self, layer: int) -> Attention:
         if layer not in self._layers:
             if next(self.model.blocks[layer].output.parameters()).device != self.model.device:
                 self._layers.clear()  # each holds a copy of weights that lie on another card
-            self._layers[layer] = Attention(self.model, layer, self.recording)
+            self._layers[layer] = Attention(self.model, layer, self._whole)
         return self._layers[layer]
 
     def _output(self, step: int) -> Tensor:

@@ -22,7 +22,7 @@ class Sample:
 
 
 def sample(model: Model) -> Sample:
-    pool = model.vocabulary.pool(_RUN)
+    pool = model.vocabulary.common(_RUN)
     run = min(_RUN, len(pool), ((model.context or 1024) - 1) // 2)
     random = np.random.default_rng(0)
     runs = [random.choice(pool, run, replace=False).tolist() for _ in range(_SEQUENCES)]

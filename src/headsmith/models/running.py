@@ -30,8 +30,8 @@ class Recording:
     mlp: dict[int, Tensor] = field(default_factory=dict)
     calls: dict[int, dict[str, Any]] = field(default_factory=dict)  # attention's mask and rotation
 
-    def __getitem__(self, rows: slice) -> "Recording":
-        """Some of the sequences."""
+    def __getitem__(self, rows: slice | tuple[Tensor, Tensor]) -> "Recording":
+        """Some of the sequences, or some places in each."""
         parts = ({n: x[rows] for n, x in part.items()} for part in (self.stream, self.z, self.mlp))
         stream, z, mlp = parts
         return Recording(stream, z, mlp, self.calls)

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from headsmith.errors import HeadsmithError, first_line
+from headsmith.probes.pools import SIZE, WORD_STARTS
 
-_POOL = 512
 MOST_PIECES = 12  # tokens that end together with a character, where each straddles two
-_WORD_STARTS = ("Ġ", "▁")  # a leading space, in byte-level and in SentencePiece vocabularies
 _MARKER = re.compile(r"<.+>|\[.+\]")
 
 
@@ -54,17 +53,21 @@ class Vocabulary:
         marked = self.tokenizer(word, return_special_tokens_mask=True)
         return list(marked["input_ids"][:1]) if marked["special_tokens_mask"][:1] == [1] else []
 
+    @cached_property
+    def pieces(self) -> dict[int, str]:
+        """The ordinary tokens in order, as the tokenizer spells them."""
+        known = self.tokenizer.get_vocab() if self.tokenizer is not None else {}
+        spelt = {i: text for text, i in known.items()} or dict.fromkeys(range(self.size), "")
+        return {i: spelt[i] for i in sorted(spelt.keys() - self.reserved) if i < self.size}
+
     def _tiers(self) -> Iterator[list[int]]:
         """Ordinary ids in order of preference. Rare or broken tokens can wreck a real model."""
+        ordinary, known = self.pieces, set(self.pieces.values())
         if self.tokenizer is None:
-            ids = [i for i in range(self.size) if i not in self.reserved]
-            yield from [ids[len(ids) // 50 :], ids] if len(ids) > 8 * _POOL else [ids]
+            ids = list(ordinary)
+            yield from [ids[len(ids) // 50 :], ids] if len(ids) > 8 * SIZE else [ids]
             return
-        known: dict[str, int] = self.tokenizer.get_vocab()
-        ordinary = {
-            i: text for text, i in known.items() if i < self.size and i not in self.reserved
-        }
-        starts = {i: t for i, t in ordinary.items() if t[:1] in _WORD_STARTS and t[1:].isalpha()}
+        starts = {i: t for i, t in ordinary.items() if t[:1] in WORD_STARTS and t[1:].isalpha()}
         # On capitalised words Pythia's loss can pass 50 nats.
         lower = {
             i: t for i, t in starts.items() if len(t) > 3 and t[1:].isascii() and t[1:].islower()
@@ -75,7 +78,7 @@ class Vocabulary:
         yield sorted(i for i, text in ordinary.items() if text.isascii() and text.isprintable())
         yield sorted(ordinary)
 
-    def pool(self, needed: int) -> np.ndarray:
+    def common(self, needed: int) -> np.ndarray:
         """The best tokens to draw from: at least `needed` if the model has that many."""
         if not any(len(ids) >= needed for ids in self._pools):
             chosen: dict[int, None] = {}
@@ -86,7 +89,7 @@ class Vocabulary:
                 if len(chosen) >= needed:
                     break
         ids = next((ids for ids in self._pools if len(ids) >= needed), self._pools[-1])
-        return np.array(ids[: max(needed, _POOL)], dtype=np.int64)
+        return np.array(ids[: max(needed, SIZE)], dtype=np.int64)
 
     def encode(self, text: Any) -> list[int]:
         """Token ids with exactly one start token in front, if the model has one."""
@@ -150,7 +153,7 @@ class Vocabulary:
         """What goes between two labels: a space, if the tokens are bare words."""
         if self.tokenizer is None:
             return " "
-        ids = self.pool(2)[:2].tolist()
+        ids = self.common(2)[:2].tolist()
         bare = self.labels(ids)
         return " " if self.tokenizer.decode(ids) == " ".join(bare) else ""
 

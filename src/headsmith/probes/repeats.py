@@ -7,13 +7,15 @@ run, where copying is scored, always has the same positions, while the first run
 distance between the two vary: neither a fixed offset nor a fixed position can pass for induction.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Literal, Protocol, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from headsmith.errors import HeadsmithError, require_choice, require_range
+from headsmith.probes.pools import COMMON, Pool, Tokens, other_pools, pool_of, require_kind_or_text
 from headsmith.probes.task import ROLES, Expected, Role, Task, in_order_of_query, next_tokens
 from headsmith.results.base import ProbeRecord
 
@@ -22,18 +24,13 @@ SEQUENCES, LENGTH, FILLERS = 8, 24, 7
 MOST_TOKENS = 4_000_000
 
 
-class TokenSource(Protocol):
-    start: int
-
-    def pool(self, needed: int) -> np.ndarray: ...
-
-
 class Purpose(IntEnum):
     """Each purpose draws its own sequences from the seed."""
 
     SEARCH = 0
     CONFIRM = 1
     DONOR = 2
+    PREFIX = 3
 
 
 @dataclass(frozen=True)
@@ -129,7 +126,7 @@ class Recipe:
     fillers: int
     seed: int
     start: int
-    pool: np.ndarray
+    pool: Pool
 
     def draw(self, purpose: Purpose = Purpose.SEARCH, count: int = 0, skip: int = 0) -> Probes:
         """Sequence n is the same however many are drawn."""
@@ -141,7 +138,7 @@ class Recipe:
         cycle, place = divmod(n, self.fillers + 1)  # every gap comes once before any comes again
         gaps = np.random.default_rng([self.seed, purpose, cycle, 1]).permutation(self.fillers + 1)
         before = int(gaps[place])
-        shuffled = np.random.default_rng([self.seed, purpose, n, 0]).permutation(self.pool)
+        shuffled = np.random.default_rng([self.seed, purpose, n, 0]).permutation(self.pool.ids)
         run = shuffled[: self.length]
         others = np.resize(shuffled[self.length :], self.fillers + self.length)
         fillers, other_run = others[: self.fillers], others[self.fillers :]
@@ -151,9 +148,14 @@ class Recipe:
 
         return laid_out(run), laid_out(other_run), 1 + before
 
+    def on_other_tokens(self, vocabulary: Tokens) -> Iterator["Recipe"]:
+        for pool in other_pools(self.pool, vocabulary, 2 * self.length + self.fillers):
+            yield replace(self, pool=pool, length=min(self.length, _longest_run(pool)))
+
     def describe(self, probes: Probes) -> ProbeRecord:
         return ProbeRecord(
             kind=self.kind,
+            pool=self.pool.name,
             sequences=len(probes),
             length=self.length,
             seed=self.seed,
@@ -161,6 +163,11 @@ class Recipe:
             second_run=probes.second_run,
             tokens=probes.tokens.tolist(),
         )
+
+
+def _longest_run(pool: Pool) -> int:
+    """A quarter of the tokens are left for the fillers."""
+    return len(pool.ids) - max(1, len(pool.ids) // 4)
 
 
 @dataclass(frozen=True)
@@ -171,9 +178,11 @@ class Settings:
     sequences: int = SEQUENCES
     length: int | None = None
     seed: int = 0
+    tokens: Any = COMMON
 
     def __post_init__(self) -> None:
         require_choice("probe", self.probe, ("varied", "classic"))
+        require_kind_or_text(self.tokens)
         require_range("sequences", self.sequences, 1)
         require_range("seed", self.seed, 0)
         if self.length is not None:
@@ -186,26 +195,27 @@ class Settings:
 
     def changed(self) -> dict[str, object]:
         """The options that are not at their defaults."""
-        return {name: v for name, v in vars(self).items() if v != getattr(Settings, name)}
+        return {name: v for name, v in vars(self).items() if str(v) != str(getattr(Settings, name))}
 
-    def fitted(self, vocabulary: TokenSource, context: int | None) -> Recipe:
+    def fitted(self, vocabulary: Tokens, context: int | None) -> Recipe:
         """Shrink the defaults to suit a small model; refuse a length that was asked for in vain."""
         varied = self.probe == "varied"
         room = (context or MOST_TOKENS) - 1
         fillers = min(FILLERS, max(1, room // 4)) if varied else 0
-        pool = vocabulary.pool(2 * (self.length or LENGTH) + fillers)
-        spare = max(1, len(pool) // 4)
-        length = self.length or max(2, min(LENGTH, (room - fillers) // 2, len(pool) - spare))
+        pool = pool_of(self.tokens, vocabulary, 2 * (self.length or LENGTH) + fillers)
+        length = self.length or max(2, min(LENGTH, (room - fillers) // 2, _longest_run(pool)))
         if 2 * length + varied > room:
             raise HeadsmithError(
                 f"A {self.probe} probe of length {length} takes at least {2 * length + 1 + varied} "
                 f"positions, and the model's context is {context}. "
                 f"Use --length {(room - varied) // 2} or less."
             )
-        if length >= len(pool):
+        if length >= (count := len(pool.ids)):
+            where = "the model has" if pool.name == COMMON else f"--tokens {pool.name} gives"
+            fix = f"Use --length {count - 1} or less." if count > 2 else "Choose other --tokens."
             raise HeadsmithError(
-                f"A probe of length {length} needs {length + 1} distinct tokens, and the model has "
-                f"{len(pool)} ordinary ones. Use --length {len(pool) - 1} or less."
+                f"A probe of length {length} needs {length + 1} distinct tokens, and {where} "
+                f"{count} ordinary ones. {fix}"
             )
         fillers = min(fillers, room - 2 * length)
         kind = cast(Kind, self.probe)

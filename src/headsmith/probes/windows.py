@@ -119,7 +119,7 @@ class Corpus:
             )
 
 
-def _ids(document: Document, vocabulary: Encoder) -> Iterator[list[int]]:
+def ids_of(document: Document, vocabulary: Encoder) -> Iterator[list[int]]:
     if document.ids is not None:
         ids = vocabulary.body(document.ids)
         real = [n for n, i in enumerate(ids) if document.unpadded or i not in vocabulary.padding]
@@ -138,7 +138,7 @@ def _windows(document: Document, vocabulary: Encoder, size: int) -> Iterator[Win
     held: list[int] = []
     lead = vocabulary.lead
     offset, step = 1 - len(lead), size - len(lead)
-    for ids in _ids(document, vocabulary):
+    for ids in ids_of(document, vocabulary):
         held += ids
         whole = len(held) - len(held) % step
         for start in range(0, whole, step):

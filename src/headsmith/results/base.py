@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from headsmith.files import PathLike, write_text
 
-FORMAT = 1
+FORMAT = 2
 Size = Annotated[int, Field(gt=0, le=1024)]  # a page draws a cell for each
 
 
@@ -24,7 +24,7 @@ class Record(BaseModel):
 
 
 class Estimate(Record):
-    """A mean over sequences with its 95% interval, which one sequence cannot give."""
+    """A mean over sequences (or tokens) with its 95% interval, which one cannot give."""
 
     value: float
     low: float | None = None
@@ -51,6 +51,7 @@ class ModelRecord(Record):
 
 class ProbeRecord(Record):
     kind: Literal["varied", "classic"]
+    pool: str = "common"  # the kind of token, or the text that they came from
     sequences: int
     length: int
     seed: int
@@ -60,7 +61,7 @@ class ProbeRecord(Record):
 
 
 class Result(Record):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     kind: str
     versions: dict[str, str]
     # By option, the files that were read, as they were named; null for data given in Python.

@@ -10,7 +10,14 @@ from headsmith.results.base import Estimate, Record
 Input = Literal["query", "key", "value"]
 Verdict = Literal["present", "other", "absent", "inconclusive"]
 HeadRole = Literal[
-    "previous_token", "induction", "suppressing", "supporting", "minor", "look_alike", "none"
+    "previous_token",
+    "earlier_token",
+    "induction",
+    "suppressing",
+    "supporting",
+    "minor",
+    "look_alike",
+    "none",
 ]
 
 
@@ -55,6 +62,11 @@ class Circuit(Record):
     look_alike_heads: list[str]
     # The share of the members' induction score lost with all previous-token members patched out.
     fed: float | None
+    tokens_needed: dict[str, int] = {}  # that must match, for each induction head
+    # Heads that bring the token before last to those that need it; a previous-token head may be
+    # one. An effect here is a share of the attention that the second matching token wins.
+    earlier_token_heads: list[str] = []
+    earlier_token_edges: list[Edge] = []
 
 
 class Gaze(Record):

@@ -1,15 +1,40 @@
 """The main result: the circuit, its proof and its likeness to the hand-built one."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import PrivateAttr
 
 from headsmith.errors import HeadsmithError
-from headsmith.results.base import ProbeRecord
+from headsmith.results.base import Estimate, ProbeRecord, Record
 from headsmith.results.circuit import Circuit, Evidence, Input, Proof
-from headsmith.results.likeness import Likeness, Matrices
+from headsmith.results.likeness import KindScores, Likeness, Matrices
 from headsmith.results.prompts import PromptStudy
 from headsmith.results.scan import Copying, Scored
+
+
+class PrefixProbes(Record):
+    tokens: list[list[int]]  # each ends in a repeat of the longest length
+    spares: list[
+        list[int]
+    ]  # take the place of the repeat's first token: where it first came, and again
+    patched: int  # the first so many sequences gave the earlier-token edges
+
+
+class PrefixScores(Record):
+    copy_accuracy: float
+    copy_accuracy_ci: float | None
+    induction: dict[str, float]
+    induction_ci: dict[str, float | None]
+
+    @classmethod
+    def of(cls, accuracy: Estimate, induction: Mapping[str, Estimate]) -> "PrefixScores":
+        return cls(
+            copy_accuracy=accuracy.value,
+            copy_accuracy_ci=accuracy.half_width,
+            induction={head: score.value for head, score in induction.items()},
+            induction_ci={head: score.half_width for head, score in induction.items()},
+        )
 
 
 class Finding(Scored):
@@ -24,6 +49,10 @@ class Finding(Scored):
     limits: list[str]
     likeness: Likeness
     prompts: PromptStudy | None = None
+    by_prefix: dict[str, PrefixScores] = {}  # by how many tokens match
+    prefix_probes: PrefixProbes | None = None
+    by_tokens: dict[str, KindScores] = {}
+    scope: dict[str, str] = {}  # in words: "prefix" and "tokens"
     _matrices: Matrices | None = PrivateAttr(default=None)
 
     def __eq__(self, other: object) -> bool:

@@ -6,10 +6,11 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from headsmith.results.base import Record
+from headsmith.results.base import Estimate, Record
 from headsmith.results.circuit import Edge
 
 Table = list[list[float]]
+Among = Literal["vocabulary", "probe tokens"]
 EXCERPT = 64  # rows and columns of a matrix that are kept in the JSON
 
 
@@ -68,6 +69,8 @@ class Diagonal(Record):
 
 
 class TokenMatrix(Record):
+    """With only the compared tokens competing."""
+
     effective: Diagonal
     raw: Diagonal
     excerpt: Table
@@ -87,6 +90,7 @@ class CopyStep(Record):
     head: str
     effective: Diagonal
     raw: Diagonal
+    whole_vocabulary: float | None = None  # the effective share, against every token
 
 
 class Block(Record):
@@ -123,12 +127,57 @@ class Composition(Record):
     value: float
 
 
+class Grade(Record):
+    """The same two questions for a shift, a match and a copy."""
+
+    shape: Estimate  # the share of rows whose largest entry is the right one
+    strength: Estimate | None  # the softmax weight on the right one, when it does the work alone
+
+
+class Ceiling(Record):
+    """One head with a fitted V and O."""
+
+    shape: Estimate
+    layer: int
+    size: int
+    fitted_on: list[int]  # none of them is among the compared tokens
+    # A control: it, and the trained heads together, with inputs taken from the mean of any tokens.
+    # That keeps what the compared ones have in common, such as their leading space.
+    recentred: Estimate | None = None
+    recentred_together: Estimate | None = None
+
+
+class Misses(Record):
+    share: float  # of all misses
+    examples: list[tuple[str, str]]  # the token attended to, and the one raised most
+
+
+class KindScores(Record):
+    """On one kind of token. Each `_ci` is the half-width of a 95% interval."""
+
+    token_ids: list[int]  # the match's competitors. Beyond the first kind, half are the copy's rows
+    probes: list[list[int]]
+    copy_accuracy: float
+    copy_accuracy_ci: float | None
+    match: dict[str, float]
+    leading_match: float | None  # of the first induction head, through all its sources
+    leading_match_ci: float | None
+    copy_: dict[str, float] = Field(validation_alias="copy", serialization_alias="copy")
+    copy_together: float
+    copy_together_ci: float | None
+
+    @property
+    def copy(self) -> dict[str, float]:  # type: ignore[override]
+        return self.copy_
+
+
 class Answer(Record):
-    form: Literal["clean", "repeated", "smeared", "other"]
+    form: Literal["clean", "repeated", "smeared", "faint", "other"]
     way: Literal["weak", "vocabulary"] | None = None  # how it is smeared
     k: int
     heads: list[str]
     text: str
+    close: bool = False  # the form would differ at one end of the figures' intervals
 
 
 class Likeness(Record):
@@ -137,7 +186,10 @@ class Likeness(Record):
     match: dict[str, float]
     copy_: dict[str, float] = Field(validation_alias="copy", serialization_alias="copy")
     copy_together: float
-    chance: float  # of match and copy
+    # What competes with a token in `copy`. Format 1 had only the probes' own tokens, and added the
+    # heads up without regard to how much they attend.
+    copy_among: Among
+    chance: float  # among the compared tokens
     answer: dict[str, Answer]
     tokens: int
     token_labels: list[str]  # the excerpts' rows and columns
@@ -155,6 +207,13 @@ class Likeness(Record):
     composition: dict[str, Composition]
     composition_chance: float
     eigenvalue_positivity: dict[str, float]  # the copying score, for every head
+    vocabulary: int | None = None
+    grades: dict[str, dict[str, Grade]] = {}  # by part, then as in `shifts`, `matches` and `copies`
+    attention: dict[str, float] = {}  # each head's weight in the sum of the copies
+    copy_ceiling: float | None = None  # null if too few tokens are left to fit on
+    ceiling: Ceiling | None = None
+    room: str | None = None  # what the ceiling shows, in words
+    misses: dict[str, Misses] = {}
 
     @property
     def copy(self) -> dict[str, float]:  # type: ignore[override]

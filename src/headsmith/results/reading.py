@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -24,6 +25,20 @@ KINDS: dict[str, type[Result]] = {
 }
 
 
+def _current(document: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 keeps every figure, and its copy scores are labelled with what they measured."""
+    if document["format"] == FORMAT:
+        return document
+    for holder in (document.get("likeness"), document if document["kind"] == "timeline" else None):
+        if isinstance(holder, dict):
+            holder["copy_among"] = "probe tokens"
+    more = document.get("more_examples")
+    for inner in (document, document.get("toy"), *(more if isinstance(more, list) else ())):
+        if isinstance(inner, dict):
+            inner["format"] = FORMAT
+    return document
+
+
 def read(path: PathLike) -> Result:
     """The result that `--save` or `.save()` wrote to `path`."""
     try:
@@ -36,14 +51,14 @@ def read(path: PathLike) -> Result:
         ) from error
     if not isinstance(document, dict) or not {"format", "kind"} <= set(document):
         raise HeadsmithError(f"{path} is not a headsmith result. Give a file from --save.")
-    if document["format"] != FORMAT or str(document["kind"]) not in KINDS:
+    if document["format"] not in (1, FORMAT) or str(document["kind"]) not in KINDS:
         raise HeadsmithError(
             f"{path} is a {document['kind']!r} result of format {document['format']!r}, which this "
             "version cannot read. Upgrade headsmith."
         )
     try:
         real = document["kind"] == "trace" and "model" in document
-        return (ModelTrace if real else KINDS[document["kind"]]).model_validate(document)
+        return (ModelTrace if real else KINDS[document["kind"]]).model_validate(_current(document))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from headsmith.results.base import ModelResult, ProbeRecord, Record
-from headsmith.results.likeness import Table
+from headsmith.results.likeness import Among, Table
 from headsmith.results.scores import Chance, HeadScores
 
 PARTS = ("shift", "match", "copy")
@@ -48,6 +48,7 @@ class Timeline(ModelResult):
     previous_token_heads: list[str]
     induction_heads: list[str]
     stand_ins: bool
+    copy_among: Among  # as in a finding
     token_labels: list[str]
     checkpoints: list[Point]
     not_opened: int

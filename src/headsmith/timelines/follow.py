@@ -9,7 +9,7 @@ from headsmith.heads import names_of
 from headsmith.models.devices import choose_device
 from headsmith.models.loading import precision_of
 from headsmith.progress import announce
-from headsmith.results.base import versions_of
+from headsmith.results.base import FORMAT, versions_of
 from headsmith.results.timeline import Point, Timeline
 from headsmith.timelines.reference import Reference, Request
 from headsmith.timelines.runners import Runner, in_process, on_ray
@@ -109,6 +109,7 @@ def follow(request: Request) -> Timeline:
         subjects, versions = reference.subjects, versions_of()
         model = reference.model
         key = (
+            FORMAT,
             reference.probes,
             reference.labels,
             reference.settings.subjects,
@@ -137,6 +138,7 @@ def follow(request: Request) -> Timeline:
         previous_token_heads=names_of(subjects.previous),
         induction_heads=names_of(subjects.induction),
         stand_ins=subjects.stand_ins,
+        copy_among="vocabulary",
         token_labels=reference.labels,
         checkpoints=points,
         not_opened=not_opened,

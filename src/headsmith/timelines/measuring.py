@@ -10,7 +10,8 @@ from torch import Tensor
 from headsmith.analysis.experiment import Experiment, run_experiment
 from headsmith.analysis.likeness.arrays import excerpt, sample
 from headsmith.analysis.likeness.comparison import Comparison
-from headsmith.analysis.likeness.identities import diagonal, summed
+from headsmith.analysis.likeness.copying import contest, joined
+from headsmith.analysis.likeness.identities import wins
 from headsmith.analysis.scan import head_scores
 from headsmith.analysis.subjects import Subjects
 from headsmith.errors import HeadsmithError, MachineFault, naming_machine_faults
@@ -76,7 +77,7 @@ def _measure(checkpoint: Checkpoint, folder: Path, settings: RunSettings) -> Poi
 
 def point_of(experiment: Experiment, checkpoint: Checkpoint, settings: RunSettings) -> Point:
     subjects = settings.subjects
-    parts = _likeness(Comparison(experiment, settings.recipe.seed, subjects)) if subjects else {}
+    parts = _likeness(Comparison(experiment, settings.recipe, subjects)) if subjects else {}
     drawn = partial(sample, seed=settings.recipe.seed, size=EXCERPT)
     return Point(
         step=checkpoint.step,
@@ -101,8 +102,9 @@ def _likeness(work: Comparison) -> dict[str, tuple[float, Tensor]]:
     """The leading head's shift and match, and the copy of all heads together."""
     shift, matrix = work.shifts[work.subjects.previous[0]]
     parts = {"shift": (shift.score, matrix)}
-    for part, pairs in (("match", next(iter(work.matches.values()), None)), ("copy", work.copies)):
-        if pairs:
-            matrix = summed([*pairs.values()]).effective
-            parts[part] = diagonal(matrix).share, matrix
-    return parts
+    if pairs := work.subjects.pairs:
+        matrix = work.matches(work.inputs)[f"all>{pairs[0][1]}"]
+        parts["match"] = wins(matrix).mean(), matrix
+    together = joined(work.copiers(work.subjects.induction, work.inputs, work.experiment))
+    won = contest(work.model, [together], work.ids).alone
+    return parts | {"copy": (won.mean(), together.among(work.model, work.ids))}

@@ -8,7 +8,6 @@ from typing import Any
 from headsmith.analysis.choosing import choose
 from headsmith.analysis.experiment import run_experiment
 from headsmith.analysis.likeness.arrays import sample
-from headsmith.analysis.likeness.contexts import TOKENS
 from headsmith.analysis.scan import chance_of
 from headsmith.analysis.subjects import best_scoring
 from headsmith.errors import HeadsmithError, MachineFault, naming_machine_faults
@@ -83,7 +82,7 @@ class Reference:
             self.subjects = best_scoring(experiment)
         else:
             chosen = choose(model, recipe, None)
-            experiment, self.subjects = chosen.experiment, chosen.subjects
+            recipe, experiment, self.subjects = chosen.recipe, chosen.experiment, chosen.subjects
         self.settings = RunSettings(
             recipe=recipe,
             subjects=None if request.scores_only else self.subjects,
@@ -96,5 +95,5 @@ class Reference:
         where = {"id": request.source, "revision": checkpoint.name, "commit": self.point.commit}
         self.model = model.description.model_copy(update=where)
         self.probes, self.chance = recipe.describe(experiment.probes), chance_of(experiment)
-        ids = vocabulary.pool(TOKENS)[:TOKENS]
+        ids = recipe.pool.compared
         self.labels = vocabulary.separate_labels(ids[sample(len(ids), recipe.seed, EXCERPT)])

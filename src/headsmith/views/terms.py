@@ -26,8 +26,19 @@ TERMS = {
     "match": "The share of tokens whose query, in an induction head, scores highest on the key "
     "that a previous-token head makes of the same token.",
     "copy": "The share of tokens that, when an induction head attends to them, raise their own "
-    "logit most.",
-    "strength": "The mean entry on the diagonal: an attention score, or a logit.",
+    "logit more than any other.",
+    "shape": "Is it a diagonal? The share of a matrix's rows whose largest entry is the right one.",
+    "strength": "Is it enough? The weight on the right answer when this part must do the work: a "
+    "shift's attention from position alone; a match's attention at one matching token, with other "
+    "previous-token heads cut off; a copy's probability, with other induction heads removed. Clean "
+    "is 0.8 in both shape and strength.",
+    "leading match": "The first induction head's match, through all its previous-token heads.",
+    "tokens needed": "How many must match before the head attends half as much as it ever does.",
+    "part carried": "Of the attention that a second matching token wins, the share that is lost "
+    "when this head alone sees another token there.",
+    "mean diagonal": "In attention scores for a match, and in logits at full attention for a copy.",
+    "share": "The shape with only the compared tokens as competitors.",
+    "raised instead": "Related tokens have unembeddings closer than 99% of pairs of these tokens.",
     "margin": "The diagonal's mean lead over the best other entry of its row.",
     "raw": "With a token's embedding as its input, and not what earlier layers make of it.",
     "OV eigenvalue positivity": "The classical copying score, from weights and raw embeddings "

@@ -8,14 +8,10 @@ import torch
 from torch import Tensor
 
 from headsmith.models.attention import Attention
-from headsmith.models.model import Model
 from headsmith.models.paths import Paths
 from headsmith.progress import tracked
 
-TOKENS = 512
 _POSITIONS = 129
-_TURNS = 8  # how often each token comes
-_LEAST_SEQUENCES = 32
 _RIDGE = 1e-3  # the three factors share a constant, so plain least squares has no one solution
 FACTORS = ("what_i_am", "before_me", "where_i_am")
 
@@ -29,36 +25,43 @@ class Fit:
 
 
 class Contexts:
-    def __init__(self, paths: Paths, seed: int, stop: int, whole: Collection[int]) -> None:
-        """Token means are kept for the streams up to layer `stop`, and all of those in `whole`."""
+    """Shuffles of some tokens laid end to end, so that each comes as often and seldom repeats."""
+
+    def __init__(
+        self,
+        paths: Paths,
+        ids: np.ndarray,
+        seed: int,
+        count: int,
+        averaged: Collection[int],
+        whole: Collection[int] = (),
+    ) -> None:
+        """Over `count` positions, with token means at layers `averaged` and streams at `whole`."""
         model = self.model = paths.model
-        self.ids = model.vocabulary.pool(TOKENS)[:TOKENS]
-        self.order = self._draw(model, len(self.ids), seed)  # sequence × position, from position 1
-        tokens = np.pad(
-            self.ids[self.order], ((0, 0), (1, 0)), constant_values=model.vocabulary.start
-        )
-        sums = torch.zeros(min(stop + 1, model.layers), len(self.ids), model.width)
+        length = min(_POSITIONS, model.context or _POSITIONS) - 1
+        count = -(-count // length) * length
+        random = np.random.default_rng([seed, len(ids)])
+        shuffles = [random.permutation(len(ids)) for _ in range(count // len(ids) + 1)]
+        self.ids, self.order = ids, np.concatenate(shuffles)[:count].reshape(-1, length)
+        tokens = np.pad(ids[self.order], ((0, 0), (1, 0)), constant_values=model.vocabulary.start)
+        sums = {layer: torch.zeros(len(ids), model.width) for layer in averaged}
         self.streams = {layer: torch.empty(*tokens.shape, model.width) for layer in whole}
+        stop = max(
+            *averaged, *(layer + 1 for layer in whole), 0
+        )  # an attention's mask comes with it
         for rows in tracked(model.batches(tokens), "Reading the weights on random contexts"):
             self._recording = model.record(tokens[rows], stop, streams_only=True)
             index = model.tensor(self.order[rows]).flatten()
-            for layer, total in enumerate(sums):
+            for layer, total in sums.items():
                 standard = paths.attention(layer).standardised(self._recording.stream[layer])
                 total.index_add_(0, index, standard[:, 1:].flatten(0, 1))
             for layer, stream in self.streams.items():
                 stream[rows] = self._recording.stream[layer]
             # Only its masks, rotations and length are needed from here on.
             self._recording.stream = {n: x[:0].clone() for n, x in self._recording.stream.items()}
-        self.token_means = sums.div_(model.tensor(np.bincount(self.order.ravel()))[:, None])
-
-    @staticmethod
-    def _draw(model: Model, tokens: int, seed: int) -> np.ndarray:
-        """Shuffles laid end to end, so that tokens come equally often and seldom repeat."""
-        length = min(_POSITIONS, model.context or _POSITIONS) - 1
-        count = max(_TURNS * tokens, _LEAST_SEQUENCES * (_POSITIONS - 1)) // length
-        random = np.random.default_rng([seed, tokens])
-        shuffles = [random.permutation(tokens) for _ in range(count * length // tokens + 1)]
-        return np.concatenate(shuffles)[: count * length].reshape(count, length)
+        turns = model.tensor(np.bincount(self.order.ravel()))[:, None]
+        self.centres = {layer: total.div_(turns).mean(0) for layer, total in sums.items()}
+        self.token_means = {layer: x.sub_(self.centres[layer]) for layer, x in sums.items()}
 
     def attention(self, layer: int) -> Attention:
         """With the mask and rotation for these contexts' length."""

@@ -1,41 +1,47 @@
 """The match and the copy: two token-by-token matrices that are identities in the toy.
 
-Both stay factored as tokens × d_head until the last product, over 512 tokens and never the whole
-vocabulary. Inputs have their mean over tokens taken off, which also removes every bias.
+Both stay factored as tokens × d_head until the last product. Inputs have their mean over tokens
+taken off, which also removes every bias.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import reduce
-from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from headsmith.analysis.experiment import Experiment
-from headsmith.analysis.likeness.contexts import Contexts
+from headsmith.analysis.likeness.copying import Copier
 from headsmith.heads import Head
 from headsmith.models.paths import Paths, Scales
 from headsmith.models.products import linear, product
 from headsmith.results.circuit import Input
 from headsmith.results.likeness import Diagonal
 
-
-class Pair(NamedTuple):
-    effective: Tensor  # a token's input is its mean stream at the layer
-    raw: Tensor  # a token's input is its embedding
+Inputs = dict[int, Tensor]  # by layer: token × width, standardised and centred
 
 
-def summed(pairs: Sequence[Pair]) -> Pair:
-    return Pair(*(reduce(torch.add, parts) for parts in zip(*pairs, strict=True)))
+def summed(matrices: Iterable[Tensor]) -> Tensor:
+    return reduce(torch.add, matrices)
+
+
+def _leads(matrix: Tensor) -> Tensor:
+    on = matrix.diagonal()
+    return on - matrix.diagonal_scatter(torch.full_like(on, -torch.inf)).amax(1)
+
+
+def wins(matrix: Tensor) -> np.ndarray:
+    """For each row, whether its largest entry is on the diagonal."""
+    return (_leads(matrix) > 0).cpu().numpy()
 
 
 def diagonal(matrix: Tensor) -> Diagonal:
-    on = matrix.diagonal()
-    best_other = matrix.diagonal_scatter(torch.full_like(on, -torch.inf)).amax(1)
+    on, leads = matrix.diagonal(), _leads(matrix)
     return Diagonal(
-        share=float((on > best_other).float().mean()),
+        share=float((leads > 0).float().mean()),
         strength=float(on.mean()),
-        margin=float((on - best_other).mean()),
+        margin=float(leads.mean()),
         mass=float((on - matrix.logsumexp(1)).exp().mean()),
     )
 
@@ -57,58 +63,65 @@ def _mean_scales(experiment: Experiment, layers: int) -> tuple[Scales, Scales]:
 
 
 class Identities:
-    """Norms keep the mean scale that they had on the experiment's probes."""
+    """Of heads in the first `layers`. Norms keep the mean scale that they had on the probes."""
 
-    def __init__(self, experiment: Experiment, paths: Paths, contexts: Contexts) -> None:
-        self.paths, self.contexts = paths, contexts
-        self.distance = round(experiment.probes.distances.mean())
-        model, scored = experiment.model, experiment.probes.scored
-        scales, self._attention_scales = _mean_scales(experiment, len(contexts.token_means))
-        self._where_scored = {norm: scale[scored].mean() for norm, scale in scales.items()}
+    def __init__(self, experiment: Experiment, paths: Paths, layers: int) -> None:
+        self.paths, self.distance = paths, round(experiment.probes.distances.mean())
+        scales, self._attention_scales = _mean_scales(experiment, layers)
+        self._where_scored = {
+            n: scale[experiment.probes.scored].mean() for n, scale in scales.items()
+        }
         # The start token's stream is often enormous.
         self._typical = {norm: scale[1:].mean() for norm, scale in scales.items()}
-        self._inputs: dict[int, Tensor] = {}
-        ids = model.tensor(contexts.ids)
-        self._embedded = paths.embed(model.network.get_input_embeddings()(ids).float())
-        rows = model.unembedding.weight[contexts.ids].to(model.device, torch.float32)
-        self._logits = paths.logit_directions(rows - rows.mean(0), self._where_scored)
+        axes = torch.eye(experiment.model.unembedding.weight.shape[1])
+        self.unembedded = paths.logit_directions(axes, self._where_scored)
+        self._kept: dict[object, Tensor] = {}  # what is the same for any tokens
+
+    def raw_inputs(self, ids: np.ndarray, layers: Iterable[int]) -> Inputs:
+        """Each token's embedding, in place of its mean stream."""
+        model = self.paths.model
+        embedded = self.paths.embed(model.network.get_input_embeddings()(model.tensor(ids)).float())
+        inputs = {layer: self.paths.attention(layer).standardised(embedded) for layer in layers}
+        return {layer: x - x.mean(0) for layer, x in inputs.items()}
 
     def _reader(self, kind: Input, head: Head) -> Tensor:
         """width × d_head, with every gain folded in, and a QK-norm's scale."""
+        if (kind, head) in self._kept:
+            return self._kept[kind, head]
         attention = self.paths.attention(head.layer)
         W, scale = (
             attention.folded(kind, head.number),
             self._attention_scales.get((kind, head.layer)),
         )
-        return W if scale is None else W * scale[:, attention.owner(kind, head.number)].mean()
+        W = W if scale is None else W * scale[:, attention.owner(kind, head.number)].mean()
+        return self._kept.setdefault((kind, head), W)
 
-    def _read(self, kind: Input, head: Head) -> Tensor:
-        """(effective, raw) × token × d_head"""
-        if head.layer not in self._inputs:
-            raw = self.paths.attention(head.layer).standardised(self._embedded)
-            inputs = torch.stack([self.contexts.token_means[head.layer], raw])
-            self._inputs[head.layer] = inputs - inputs.mean(1, keepdim=True)
-        return product(self._inputs[head.layer], self._reader(kind, head))
+    def _read(self, kind: Input, head: Head, inputs: Inputs) -> Tensor:
+        return product(inputs[head.layer], self._reader(kind, head))
 
-    def _through_ov(self, head: Head, directions: Tensor) -> Tensor:
-        """What each direction reads of the head's output, for each token that it attends to."""
-        W_O = self.paths.attention(head.layer).W_O[head.number]
-        return linear(self._read("value", head), linear(directions, W_O))
+    def _written(self, head: Head, directions: Tensor) -> Tensor:
+        """direction × d_head: what each direction reads of the head's z."""
+        return linear(directions, self.paths.attention(head.layer).W_O[head.number])
 
-    def match(self, source: Head, target: Head, distance: int | None = None) -> Pair:
+    def match(
+        self, source: Head, target: Head, inputs: Inputs, distance: int | None = None
+    ) -> Tensor:
         """Rows are the current token, and columns the token before the key's position."""
-        attention, key_reader = self.paths.attention(target.layer), self._reader("key", target).T
-        if attention.norm:
-            key_reader = key_reader * self._attention_scales["input", target.layer][1:].mean()
-        directions = self.paths.pull_back(key_reader, target.layer, source.layer, self._typical)
-        keys = attention.rotate(self._through_ov(source, directions), 0)
-        queries = attention.rotate(
-            self._read("query", target), self.distance if distance is None else distance
-        )
-        return Pair(*(queries @ keys.mT * attention.scale))
+        attention = self.paths.attention(target.layer)
+        if (source, target) not in self._kept:
+            key_reader = self._reader("key", target).T
+            if attention.norm:
+                key_reader = key_reader * self._attention_scales["input", target.layer][1:].mean()
+            directions = self.paths.pull_back(key_reader, target.layer, source.layer, self._typical)
+            self._kept[source, target] = self._written(source, directions)
+        keys = linear(self._read("value", source, inputs), self._kept[source, target])
+        apart = self.distance if distance is None else distance
+        queries = attention.rotate(self._read("query", target, inputs), apart)
+        return linear(queries, attention.rotate(keys, 0)) * attention.scale
 
-    def copy(self, head: Head) -> Pair:
-        """Rows are the token attended to, and columns the logits."""
-        layers = self.paths.model.layers
-        directions = self.paths.pull_back(self._logits, layers, head.layer, self._where_scored)
-        return Pair(*self._through_ov(head, directions))
+    def copier(self, head: Head, inputs: Inputs) -> Copier:
+        if head not in self._kept:
+            layers, held = self.paths.model.layers, self._where_scored
+            directions = self.paths.pull_back(self.unembedded, layers, head.layer, held)
+            self._kept[head] = self._written(head, directions)
+        return Copier(self._read("value", head, inputs), self._kept[head])

@@ -50,13 +50,15 @@ def _suspect(effect: Effect | None) -> bool:
     return damage(effect) >= rules.SUSPECT or (high or 0) >= rules.PRECISION
 
 
-def listed_apart(search: Search, screening: Screening) -> dict[HeadRole, list[Head]]:
+def listed_apart(
+    search: Search, screening: Screening, carriers: Sequence[Head]
+) -> dict[HeadRole, list[Head]]:
     """The heads of each role other than the members', the most important first."""
     members = search.members
     roles = {
         head: _role(search, head, screening.alone.get(head))
         for head in search.experiment.heads
-        if head not in (*members.induction, *members.previous)
+        if head not in (*members.induction, *members.previous, *carriers)
     }
 
     def weight(head: Head) -> float:

@@ -15,8 +15,9 @@ from headsmith.results.ablation import Effect
 from headsmith.results.circuit import Control, Necessity, Proof, Sufficiency
 
 
-def prove(fresh: FreshProbes, groups: Groups, guess: Guesses) -> Proof:
-    members = {head for heads in groups.values() for head in heads}
+def prove(fresh: FreshProbes, groups: Groups, carriers: Sequence[Head], guess: Guesses) -> Proof:
+    """`carriers`, the earlier-token heads, are members that are not removed as a group."""
+    members = {head for heads in (*groups.values(), carriers) for head in heads}
     outsiders = [head for head in fresh.experiment.heads if head not in members]
     random = np.random.default_rng(fresh.recipe.seed)
     controls = {role: control_sets(heads, outsiders, random) for role, heads in groups.items()}

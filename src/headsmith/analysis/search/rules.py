@@ -19,6 +19,10 @@ FEEDS = 0.1  # share of the induction score, averaged over the induction heads
 EDGE = 0.05  # a key edge is listed from this effect on
 SIDE_EDGE = 0.1  # a query or value edge; noise alone makes some of 0.06
 
+# How many tokens must match
+ATTENDS = 0.5  # of its most at any length: with as much, a head has the tokens that it needs
+CARRIED = 0.2  # of the attention that the token before last wins, for a head that brings it
+
 # Supporting heads
 SCREEN_ALL = 48  # with no more heads than this left over, every one is tried
 SCREEN_BEST = 16

@@ -11,13 +11,14 @@ from headsmith.analysis.search import members as steps
 from headsmith.analysis.search import rules
 from headsmith.analysis.search.fresh import FreshProbes
 from headsmith.analysis.search.members import Members
-from headsmith.analysis.search.verdict import copies
+from headsmith.analysis.search.verdict import Tried, copies
 from headsmith.analysis.statistics import estimates
 from headsmith.analysis.subjects import Subjects, best_scoring
 from headsmith.errors import HeadsmithError
 from headsmith.heads import Head
 from headsmith.models.checks import check_weights
 from headsmith.models.model import Model
+from headsmith.probes.pools import COMMON
 from headsmith.probes.repeats import Recipe
 from headsmith.results.base import Estimate
 from headsmith.results.circuit import Edge, Input
@@ -27,6 +28,8 @@ _LEAST: dict[Input, float] = {"key": rules.EDGE, "query": rules.SIDE_EDGE, "valu
 
 @dataclass(frozen=True)
 class Search:
+    recipe: Recipe
+    tried: Tried
     experiment: Experiment  # on the search probes
     direct: dict[Head, Estimate]
     members: Members
@@ -67,17 +70,28 @@ def search_members(
             f"{rules.FEW}."
         )
     check_weights(model)
-    experiment = run_experiment(model, recipe.draw())
+    experiment, tried = run_experiment(model, recipe.draw()), Tried(recipe.pool.name, {})
+    if not copies(experiment):
+        others = {other.pool.name: other for other in recipe.on_other_tokens(model.vocabulary)}
+        tried = Tried(tried.asked, {name: _copying(model, other) for name, other in others.items()})
+        if tried.best and tried.asked == COMMON:
+            recipe = others[tried.best]
+            experiment = run_experiment(model, recipe.draw())
     effects = direct_effects(experiment).reshape(recipe.sequences, -1).T
     direct = dict(zip(experiment.heads, estimates(effects), strict=True))
     members = Members(list(previous), list(induction), frozenset({*previous, *induction}))
     if copying := copies(experiment):
         members = steps.pick_previous(experiment, steps.pick_induction(experiment, direct, members))
     if not (copying or members.named):
-        return Search(experiment, direct, members, None)
+        return Search(recipe, tried, experiment, direct, members, None)
     fresh = FreshProbes(experiment, recipe, copying)
     members = steps.confirm_previous(fresh, steps.confirm_induction(fresh, members))
-    return Search(experiment, direct, members, fresh)
+    return Search(recipe, tried, experiment, direct, members, fresh)
+
+
+def _copying(model: Model, recipe: Recipe) -> float | None:
+    experiment = run_experiment(model, recipe.draw(), record=False)
+    return float(experiment.intact.accuracy.mean()) if copies(experiment) else None
 
 
 def trace_edges(search: Search) -> tuple[wiring.Shares, list[Edge]]:

@@ -1,6 +1,7 @@
 """The verdict, and its reason in plain words."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from headsmith.analysis.effects import damage as damage_of
 from headsmith.analysis.effects import has_gap
@@ -12,7 +13,20 @@ from headsmith.analysis.search.members import Members, previous_candidates
 from headsmith.analysis.statistics import clearly_positive
 from headsmith.heads import Head
 from headsmith.models.intervention import without
+from headsmith.probes.pools import COMMON, KINDS
 from headsmith.results.circuit import Gaze, Proof, Verdict
+
+
+class Tried(NamedTuple):
+    """The tokens asked for and, if those are not copied, the accuracy on each kind that is."""
+
+    asked: str
+    others: Mapping[str, float | None]
+
+    @property
+    def best(self) -> str | None:
+        copied = {kind: accuracy for kind, accuracy in self.others.items() if accuracy is not None}
+        return max(copied, key=copied.__getitem__, default=None)
 
 
 def copies(experiment: Experiment) -> bool:
@@ -29,15 +43,18 @@ def verdict_of(
     members: Members,
     proof: Proof | None,
     gazes: Mapping[Head, Gaze],
+    tried: Tried,
 ) -> tuple[Verdict, str]:
     """`gazes` are of the heads that matter, the most important first."""
     if not (fresh and fresh.copies):
-        return _without_copying(experiment)
+        return _without_copying(experiment, tried)
     indirect = False
     if members.fed is None and (heads := previous_candidates(experiment, members.induction)):
         (effect,) = fresh.effects([without(heads)], "Removing previous-token heads")
         indirect = damage_of(effect) >= rules.CARRIES
     verdict, reason = _with_copying(proof, members.fed, indirect, _what_was_seen(gazes))
+    if tried.best:
+        reason += f" All this is on {KINDS[tried.best]}, since it does not copy {KINDS[COMMON]}."
     if verdict == "other" and members.named:  # a wrong guess says nothing of the model's route
         return "inconclusive", f"The named heads are not a working circuit. {reason}"
     if verdict == "other" and out_of_reach(experiment):
@@ -45,7 +62,7 @@ def verdict_of(
     return verdict, reason
 
 
-def _without_copying(experiment: Experiment) -> tuple[Verdict, str]:
+def _without_copying(experiment: Experiment, tried: Tried) -> tuple[Verdict, str]:
     if layers := out_of_reach(experiment):
         window = min(experiment.model.window(layer) or 0 for layer in layers)
         fillers = experiment.probes.second_run - 1 - experiment.probes.length
@@ -59,11 +76,17 @@ def _without_copying(experiment: Experiment) -> tuple[Verdict, str]:
             f"positions back, and {len(layers)} of {experiment.model.layers} layers have a "
             f"sliding window of {window}. Try {fix}."
         )
-    return "absent", (
-        f"The model does not copy: it predicts {experiment.intact.accuracy.mean():.0%} of the "
-        f"repeated tokens, against {experiment.floor.accuracy.mean():.0%} with nothing to copy "
-        "from."
+    predicts = (
+        f"it predicts {experiment.intact.accuracy.mean():.0%} of the repeated tokens, against "
+        f"{experiment.floor.accuracy.mean():.0%} with nothing to copy from."
     )
+    if kind := tried.best:
+        return "inconclusive", (
+            f"The model does not copy these tokens: {predicts} It does copy {KINDS[kind]} "
+            f"({tried.others[kind]:.0%}), so try --tokens {kind}."
+        )
+    others = ", ".join(KINDS[kind] for kind in tried.others)
+    return "absent", f"The model does not copy: {predicts}" + (others and f" Also tried: {others}.")
 
 
 def _with_copying(

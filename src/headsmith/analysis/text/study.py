@@ -14,6 +14,8 @@ from headsmith.models.intervention import Baseline, without
 from headsmith.models.model import Model
 from headsmith.models.running import Plan, Recording
 from headsmith.probes.matches import snippet_probes
+from headsmith.probes.pools import COMMON
+from headsmith.probes.repeats import Recipe
 from headsmith.probes.windows import Corpus, Window, WindowBatch, window_batches
 from headsmith.progress import announce
 from headsmith.results.text import Curves, TextEffect, TextStudy
@@ -41,7 +43,7 @@ def text_means(model: Model, corpus: Corpus) -> Means:
 def study_text(
     experiment: Experiment,
     corpus: Corpus,
-    seed: int,
+    recipe: Recipe,
     removed: Mapping[str, Removal],
     means: Baseline = None,
     scale: float = 0.0,
@@ -85,7 +87,7 @@ def study_text(
         heads=scores.by_head(),
         chance=scores.chance(),
         curves=scores.curves(),
-        probe_curves=_probe_curves(experiment, corpus.size, seed),
+        probe_curves=_probe_curves(experiment, corpus.size, recipe),
         positions=ranges.buckets,
         early=ranges.early,
         late=ranges.late,
@@ -95,10 +97,11 @@ def study_text(
     )
 
 
-def _probe_curves(experiment: Experiment, length: int, seed: int) -> Curves:
+def _probe_curves(experiment: Experiment, length: int, recipe: Recipe) -> Curves:
     model, vocabulary = experiment.model, experiment.model.vocabulary
     announce("Measuring the same curves on probes")
-    sequences = snippet_probes(vocabulary.start, vocabulary.pool(length), length, seed)
+    ids = vocabulary.common(length) if recipe.pool.name == COMMON else recipe.pool.ids
+    sequences = snippet_probes(vocabulary.start, ids, length, recipe.seed)
     scores = TextScores(experiment.heads)
     windows = (Window(0, 0, ids) for ids in sequences)
     for batch in window_batches(windows, (vocabulary.start,), model.batch_size):

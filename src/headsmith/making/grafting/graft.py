@@ -19,7 +19,6 @@ from headsmith.making.grafting.shift import graft_shift
 from headsmith.models.assembling import save_checkpoint
 from headsmith.models.copies import private_copy
 from headsmith.probes.documents import TextSource
-from headsmith.probes.repeats import Recipe
 from headsmith.progress import announce, tracked
 from headsmith.results.base import versions_of
 from headsmith.results.graft import Graft, HeadSetting, Part, Standing, Trial
@@ -32,7 +31,6 @@ _USED = 0.85  # of the allowed rise in prose loss; the rest is spare, since othe
 
 def graft(
     chosen: Chosen,
-    recipe: Recipe,
     part: Part,
     prose: TextSource | None,
     allow: float | None,
@@ -45,6 +43,7 @@ def graft(
         )
     previous = chosen.previous[:1] if part != "match" else []
     induction = chosen.induction if part != "shift" else []
+    recipe = chosen.recipe
     heads, material = [*previous, *induction], gather(source, recipe, prose)
     editor, wiped = HeadEditor(source, heads), HeadEditor(source, heads)
     for head in heads:

@@ -31,21 +31,24 @@ class Material:
 
 def gather(model: Model, recipe: Recipe, source: TextSource | None) -> Material:
     prose_name, (fit_prose, report_prose), notes = _prose(model, recipe, source)
-    wide = model.vocabulary.pool(_FIT_WORDS)
-    kept_out = np.setdiff1d(recipe.pool[::2], np.concatenate(fit_prose))
+    wide, pool = model.vocabulary.common(_FIT_WORDS), recipe.pool
+    kept_out = np.setdiff1d(pool.ids[::2], np.concatenate(fit_prose))
     if len(wide) < 2 * model.width or len(kept_out) < 2 * recipe.length + recipe.fillers:
         notes.append(
             "The vocabulary is too small to keep words out of the fit; only distances are new."
         )
-        kept_out, words, near = recipe.pool, wide, recipe.pool
+        kept_out, words, near = pool.ids, wide, pool.ids
     else:
-        words, near = np.setdiff1d(wide, kept_out), np.setdiff1d(recipe.pool, kept_out)
+        words, near = np.setdiff1d(wide, kept_out), np.setdiff1d(pool.ids, kept_out)
     # Every distance in tuning is shorter than any in the report.
     fillers = min(recipe.fillers, recipe.length // 3)
     shorter = replace(
-        recipe, pool=near, length=max(2, recipe.length - fillers - 1), fillers=fillers
+        recipe,
+        pool=replace(pool, ids=near),
+        length=max(2, recipe.length - fillers - 1),
+        fillers=fillers,
     )
-    judged = replace(recipe, pool=kept_out)
+    judged = replace(recipe, pool=replace(pool, ids=kept_out))
     return Material(
         words=words,
         kept_out=np.setdiff1d(kept_out, words),
@@ -88,7 +91,7 @@ def _prose(
             )
             return "the package's own prose", (fit, report), []
     fit, report = (
-        snippet_probes(vocabulary.start, recipe.pool, size, recipe.seed + n) for n in (0, 1)
+        snippet_probes(vocabulary.start, recipe.pool.ids, size, recipe.seed + n) for n in (0, 1)
     )
     return (
         "generated sequences",

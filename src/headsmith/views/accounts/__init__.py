@@ -37,6 +37,11 @@ def _cautions(result: Result) -> list[str]:
             "This model has no tokenizer, so any probes are arbitrary ids, on which a real model "
             "can give other heads and figures. Put its tokenizer in its folder, or pass tokenizer=."
         )
+    if getattr(getattr(result, "likeness", result), "copy_among", None) == "probe tokens":
+        found.append(
+            "This was saved in format 1. Its copy scores had only the probes' own tokens as "
+            "competitors, so they run high, and its words follow an older rule. Run it again."
+        )
     if layers := getattr(result, "out_of_reach", None):
         found.append(
             "The repeat is out of reach of the sliding window in layers "

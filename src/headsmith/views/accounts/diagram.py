@@ -10,6 +10,8 @@ _LINES = {
     "key": (charts.ORANGE, "solid", 0.0),
     "query": (charts.SKY, "9px,3px", -0.7),
     "value": (charts.GREEN, "2px,2px", 0.7),
+    "token before last, to the query": (charts.PINK, "9px,3px", -1.4),
+    "token before last, to the key": (charts.PINK, "solid", 1.4),
     "direct effect": (charts.GREY, "solid", 0.0),
 }
 _MOST_HEADS = 12
@@ -32,6 +34,11 @@ def _drawn(finding: Finding, targets: list[str]) -> list[Edge]:
 def diagram(finding: Finding) -> Figure:
     targets = finding.circuit.induction_heads[:_MOST_HEADS]
     wires = [(0, e.source, e.target, str(e.input), e.weight) for e in _drawn(finding, targets)]
+    wires += [
+        (0, edge.source, edge.target, f"token before last, to the {edge.input}", edge.effect)
+        for edge in finding.circuit.earlier_token_edges
+        if edge.target in targets
+    ]
     columns = [list(dict.fromkeys(wire[1] for wire in wires)), targets, ["logit"]]
     direct = {h: finding.evidence[h].direct_effect.value for h in finding.circuit.induction_heads}
     total = sum(map(abs, direct.values())) or 1
@@ -67,12 +74,12 @@ def diagram(finding: Finding) -> Figure:
         data,
         charts.axis("", range=[-0.2, 2.2], showgrid=False, zeroline=False, **ticks),
         charts.axis("", range=[1, 0], visible=False),
-        max(260, 90 + 36 * max(map(len, columns))),
+        max(260, 120 + 36 * max(map(len, columns))),
         annotations=nodes,
     )
     caption = (
         "Width is a share, on one scale from 0.1 to 1: an edge's effect (without backups, if that "
-        "is more), or a head's part of the direct effects. Shown are the key edges from members, "
+        "is more), or a head's part of the direct effects. Shown are the edges from members, "
         "and the strongest source of each query and value."
     )
     return Figure("circuit", spec, caption, "head")

@@ -20,6 +20,7 @@ from headsmith.views.document import (
     Document,
     Facts,
     Figure,
+    Group,
     Playground,
     Prose,
     Records,
@@ -29,6 +30,7 @@ from headsmith.views.document import (
 )
 from headsmith.views.text import Interval, counted, interval, listed, number, spoken
 
+_SCOPE = {"prefix": "Length", "tokens": "Kinds"}
 _SIGNED = ("direct effect", "restores alone", "damage alone", "OV eigenvalue positivity")
 
 
@@ -37,8 +39,10 @@ def of_finding(finding: Finding) -> Document:
     named = {"previous": circuit.previous_token_heads, "induction": circuit.induction_heads}
     options = {role: [h for h in heads if h in circuit.named] for role, heads in named.items()}
     whole = not (finding.text or finding.prompts)  # or they take the terminal's room
+    terms = ["copy accuracy", *(["shape", "strength"] if finding.likeness.grades else [])]
     sections = [
-        Section("answer", "The answer", list(_answer(finding, whole)), terms=["copy accuracy"]),
+        Section("answer", "The answer", list(_answer(finding, whole)), terms=terms),
+        _scope(finding) if finding.by_tokens else None,
         prompt_section(finding.prompts, model, circuit),
         likeness_section(finding),
         _heads(finding),
@@ -61,12 +65,21 @@ def _answer(finding: Finding, whole: bool) -> Iterator[Block]:
         "answer",
         f"{circuit.verdict.capitalize()}.",
     )
+    answers = {_SCOPE[name]: text for name, text in finding.scope.items()}
     if not likeness.stand_ins:
-        yield Facts({name.capitalize(): answer.text for name, answer in likeness.answer.items()})
+        answers |= {name.capitalize(): answer.text for name, answer in likeness.answer.items()}
+        answers |= {"Room": likeness.room} if likeness.room else {}
+    key = "Shape is how often the right entry is the largest, and strength its softmax weight."
+    explained = [
+        Facts(answers),
+        Prose(key, "note") if "Shift" in answers and likeness.grades else None,
+    ]
+    yield Group(explained) if whole else Detail(explained)
     if circuit.induction_heads:
         yield diagram(finding)
     cast = {
         "Previous-token heads": circuit.previous_token_heads,
+        "Earlier-token heads": circuit.earlier_token_heads,
         "Induction heads": circuit.induction_heads,
         "Minor induction heads": circuit.minor_heads,
         "Supporting": circuit.supporting_heads,
@@ -76,7 +89,7 @@ def _answer(finding: Finding, whole: bool) -> Iterator[Block]:
     }
     yield Facts({role: listed(heads, 40) for role, heads in cast.items() if heads})
     members = [_member(finding, head) for head in circuit.induction_heads]
-    yield Table("members", members, brief=members[: 5 if whole else 0])
+    yield Table("members", members, brief=[])
     if circuit.verdict != "present":
         yield Detail(list(_route(finding)))
     yield Table("edges", _edges(finding), f"All {len(circuit.edges)} edges")
@@ -90,6 +103,7 @@ def _member(finding: Finding, head: str) -> dict[str, Any]:
     best = max(keys, key=lambda edge: edge.weight, default=None)
     return {
         "head": head,
+        "tokens needed": finding.circuit.tokens_needed.get(head),
         "induction": finding.heads[head].induction,
         "restores alone": evidence.restores,
         "direct effect": evidence.direct_effect.value,
@@ -126,6 +140,81 @@ def _route(finding: Finding) -> Iterator[Block]:
         )
 
 
+def _scope(finding: Finding) -> Section:
+    by_prefix, blocks = finding.by_prefix, list[Block]()
+    lengths: Records = [
+        {
+            "tokens that match": int(n),
+            "copy accuracy": Interval(s.copy_accuracy, s.copy_accuracy_ci),
+        }
+        | {head: Interval(score, s.induction_ci[head]) for head, score in s.induction.items()}
+        for n, s in by_prefix.items()
+    ]
+    if lengths:
+        series = {name: [record[name] for record in lengths] for name in list(lengths[0])[1:8]}
+        data = charts.lines(
+            {name: [v.value for v in values] for name, values in series.items()}, list(by_prefix)
+        )
+        data[0]["line"] = data[0]["marker"] = {"color": charts.GREY}
+        spec = charts.chart(
+            data,
+            charts.named_axis("tokens that match"),
+            charts.share_axis("accuracy, or attention"),
+        )
+        caption = (
+            "Copy accuracy, and each head's attention on the right key. The toy has 1 throughout."
+        )
+        blocks += [
+            Prose(
+                "Distinct tokens come first, and then a few of them again, with no earlier repeat."
+            ),
+            Figure("by prefix", spec, caption),
+            Table("by prefix", lengths),
+            Table(
+                "earlier-token edges",
+                _earlier_edges(finding),
+                "Which heads bring the token before last",
+            ),
+        ]
+    kinds = [
+        {"tokens": kind, "compared": len(s.token_ids)}
+        | {"copy accuracy": Interval(s.copy_accuracy, s.copy_accuracy_ci)}
+        | {
+            "leading match": None
+            if s.leading_match is None
+            else Interval(s.leading_match, s.leading_match_ci)
+        }
+        | {"best head's copy": max(s.copy.values())}
+        | {"copy together": Interval(s.copy_together, s.copy_together_ci)}
+        for kind, s in finding.by_tokens.items()
+    ]
+    if finding.likeness.stand_ins:
+        kinds = [{name: record[name] for name in ("tokens", "copy accuracy")} for record in kinds]
+    note = (
+        "A match competes with the tokens compared, and a copy with the whole vocabulary. Each "
+        "token of the first kind is read in eight contexts, and the others' in two, which runs low."
+    )
+    blocks += [Prose("Kinds of token", "heading"), Table("by tokens", kinds)]
+    return Section(
+        "scope",
+        "How far it holds",
+        [*blocks, None if finding.likeness.stand_ins else Prose(note, "note")],
+        False,
+    )
+
+
+def _earlier_edges(finding: Finding) -> Records:
+    return [
+        {
+            "from": e.source,
+            "to": e.target,
+            "input": e.input,
+            "part carried": Interval(e.effect, e.effect_ci),
+        }
+        for e in finding.circuit.earlier_token_edges
+    ]
+
+
 def _edges(finding: Finding) -> Records:
     return [
         {
@@ -144,6 +233,12 @@ def _heads(finding: Finding) -> Section:
     records, edges = shared.score_records(finding.heads), _edges(finding)
     groups = finding.proof.necessity.values() if finding.proof else ()
     leaders, wiring = {group.heads[0]: group.smear[0] for group in groups}, {}
+    lists = [
+        ("What feeds it:", edges, "to"),
+        ("What brings it the token before last:", _earlier_edges(finding), "to"),
+        ("What it feeds:", edges, "from"),
+        ("Where it brings the token before last:", _earlier_edges(finding), "from"),
+    ]
     for record in records:
         head = record["head"]
         evidence = finding.evidence[head]
@@ -155,8 +250,7 @@ def _heads(finding: Finding) -> Section:
             "damage alone": alone and alone.damage,
             "OV eigenvalue positivity": finding.likeness.eigenvalue_positivity[head],
         }
-        sides = {"What feeds it:": "to", "What it feeds:": "from"}
-        found = {said: [e for e in edges if e[side] == head] for said, side in sides.items()}
+        found = {said: [e for e in rows if e[side] == head] for said, rows, side in lists}
         wiring[head] = [
             b for said, own in found.items() if own for b in (Prose(said), Table("", own))
         ]

@@ -20,7 +20,7 @@ from headsmith.views.document import (
     Section,
     Table,
 )
-from headsmith.views.text import listed, number
+from headsmith.views.text import interval, legible, listed, number
 
 _TOGETHER = "all together"
 _HAND_BUILT = {
@@ -80,7 +80,8 @@ def _shift(likeness: Likeness) -> Iterator[Block]:
         mean = np.mean([shift.excerpt for shift in shifts.values()], 0)
         trained["all"] = mean.tolist(), "The mean over these heads."
     records = [
-        {"head": head, "shift": s.score, "real attention one back": s.pattern_score}
+        {"head": head, **dict(likeness.grades.get("shift", {}).get(head, {}))}
+        | {"shift": s.score, "real attention one back": s.pattern_score}
         | {"chance": s.chance, "by content": s.by_content}
         for head, s in shifts.items()
     ]
@@ -129,21 +130,23 @@ def _token_menu(
     likeness: Likeness, part: str, label: str, matrices: Mapping[str, TokenMatrix]
 ) -> Iterator[Block]:
     which = "drawn at random from" if likeness.excerpt_ids else "with the lowest ids of"
-    trained = {
-        name: (
-            m.excerpt,
+    grades, trained, records = likeness.grades.get(part, {}), {}, []
+    rivals = likeness.vocabulary if part == "copy" and likeness.vocabulary else likeness.tokens
+    for name, m in matrices.items():
+        grade = grades.get(name)
+        loudness = likeness.attention.get(name, 1) if part == "copy" else 1
+        shape = grade.shape.value if grade else m.effective.share
+        caption = (
             f"Each row's softmax, over {len(m.excerpt)} tokens {which} {likeness.tokens}; a dot "
-            f"marks a faint row's largest entry. On all of them the {part} is "
-            f"{number(m.effective.share)}.",
+            f"marks a faint row's largest entry. Among {rivals:,} the shape is {number(shape)}."
         )
-        for name, m in matrices.items()
-    }
-    records = [
-        {"pair" if part == "match" else "head": name, "share": m.effective.share}
-        | {"strength": m.effective.strength, "margin": m.effective.margin}
-        | {"raw share": m.raw.share, "raw margin": m.raw.margin}
-        for name, m in matrices.items()
-    ]
+        trained[name] = np.multiply(m.excerpt, loudness).tolist(), caption
+        records.append(
+            {"pair" if part == "match" else "head": name}
+            | (dict(grade) if grade else {})
+            | {"share": m.effective.share, "mean diagonal": m.effective.strength}
+            | {"margin": m.effective.margin, "raw share": m.raw.share, "raw margin": m.raw.margin}
+        )
     yield from _menu(likeness, part, label, trained)
     yield Table(part, records, f"{part.capitalize()} scores")
 
@@ -162,12 +165,40 @@ def _match(likeness: Likeness) -> Iterator[Block]:
 
 def _copy(likeness: Likeness) -> Iterator[Block]:
     yield from _token_menu(likeness, "copy", "Induction head", likeness.copies)
+    if likeness.attention:
+        yield Prose("Each head's copy is scaled by how much it attends to the right key.", "note")
     if len(steps := likeness.copy_curve) > 1:
-        series = {kind: [getattr(s, kind).share for s in steps] for kind in ("effective", "raw")}
-        data = charts.lines(series, [f"+ {step.head}" for step in steps])
-        spec = chart(data, charts.named_axis("heads added"), share_axis("copy"), 280)
-        caption = "The copy as heads are added. Effective inputs include what earlier layers add."
-        yield Figure("copy curve", spec, caption)
+        among = f"among {likeness.tokens}"
+        series: dict[str, charts.Values] = {
+            "whole vocabulary": [step.whole_vocabulary for step in steps],
+            among: [step.effective.share for step in steps],
+            f"raw, {among}": [step.raw.share for step in steps],
+        }
+        names = [f"+ {step.head}" for step in steps]
+        data = charts.lines({name: y for name, y in series.items() if None not in y}, names)
+        if likeness.copy_ceiling is not None:
+            data.append(
+                charts.line("one fitted head", names, [likeness.copy_ceiling] * len(names), None)
+            )
+        spec = chart(data, charts.named_axis("heads added"), share_axis("shape"))
+        yield Figure("copy curve", spec, "The copy's shape as heads are added.")
+    if likeness.room and (ceiling := likeness.ceiling):
+        yield Prose(likeness.room)
+        fit = f"It has {ceiling.size} dimensions, reads layer {ceiling.layer}, and was fitted on "
+        fit += f"{len(ceiling.fitted_on):,} other tokens."
+        if ceiling.recentred:
+            fit += (
+                " If inputs keep what these tokens have in common, its shape is "
+                f"{interval(ceiling.recentred)}, and that of the trained heads together "
+                f"{interval(ceiling.recentred_together)}."
+            )
+        yield Prose(fit, "note")
+    misses = [
+        {"raised instead": kind, "share of misses": found.share}
+        | {"such as": ", ".join(f"{legible(a)} → {legible(b)}" for a, b in found.examples)}
+        for kind, found in likeness.misses.items()
+    ]
+    yield Table("misses", misses)
 
 
 def _shares(table: Mapping[str, Shares], title: str) -> Spec:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from headsmith.probes.pools import COMMON
 from headsmith.probes.task import ROLES
 from headsmith.results.ablation import Effect
 from headsmith.results.base import ModelRecord, ModelResult, ProbeRecord, Result
@@ -36,10 +37,11 @@ _UNITS = {"direct effect": "logits", "rise in loss": "nats", "restores alone": "
 
 
 def setting(model: ModelRecord, probes: ProbeRecord) -> str:
+    tokens = "" if probes.pool == COMMON else f" ({probes.pool})"
     return (
         f"{model.layers} layers × {model.heads} heads, {model.dtype}; "
-        f"{counted(probes.sequences, probes.kind + ' probe')} of {probes.length} tokens, seed "
-        f"{probes.seed}"
+        f"{counted(probes.sequences, probes.kind + ' probe')} of {probes.length} tokens"
+        f"{tokens}, seed {probes.seed}"
     )
 
 
@@ -120,7 +122,10 @@ def playground_section(playground: Playground) -> Section:
 
 
 def probe_options(probes: ProbeRecord) -> dict[str, object]:
-    return {"probe": probes.kind} | probes.model_dump(include={"sequences", "length", "seed"})
+    tokens = None if probes.pool == COMMON else probes.pool
+    return {"probe": probes.kind, "tokens": tokens} | probes.model_dump(
+        include={"sequences", "length", "seed"}
+    )
 
 
 def repeat_section(
