@@ -65,16 +65,47 @@ def span(values):
 
 
 def answers():
-    return table(
-        [
-            ["model", "part", "answer"],
-            *(
-                [short(name), part, a.text]
-                for name in MODELS
-                for part, a in finding(name).likeness.answer.items()
-            ),
-        ]
-    )
+    rows = [["model", "part", "answer"]]
+    for name in MODELS:
+        found = finding(name)
+        said = {part: answer.text for part, answer in found.likeness.answer.items()}
+        rows += [[short(name), *pair] for pair in (said | {"room": found.likeness.room}).items()]
+    return table(rows)
+
+
+def lengths(found):
+    needed = found.circuit.tokens_needed
+    return {
+        "copy accuracy at 1, 2, 4, 8 matching tokens": ", ".join(
+            number(scores.copy_accuracy) for scores in found.by_prefix.values()
+        ),
+        "one token is enough for": ", ".join(head for head in needed if needed[head] == 1)
+        or "none",
+        "more must match for": ", ".join(head for head in needed if needed[head] > 1) or "none",
+        "bring the token before last": ", ".join(found.circuit.earlier_token_heads) or "none",
+    }
+
+
+def kinds(found):
+    return {
+        kind: ", ".join(map(number, (s.copy_accuracy, s.leading_match, s.copy_together)))
+        for kind, s in found.by_tokens.items()
+    }
+
+
+def copy(found):
+    likeness, ceiling = found.likeness, found.likeness.ceiling
+    misses = likeness.misses.get("case or spacing")
+    return {
+        "best head": number(max(likeness.copy.values())),
+        "all together": interval(likeness.grades["copy"]["all"].shape),
+        "the same, among the 512 alone": number(likeness.copies["all"].effective.share),
+        "misses that differ only in case or spacing": number(misses.share if misses else 0),
+        "one fitted head": interval(ceiling.shape),
+        "recentred: all together, one fitted head": ", ".join(
+            number(shape.value) for shape in (ceiling.recentred_together, ceiling.recentred)
+        ),
+    }
 
 
 def damage(group):
@@ -131,8 +162,7 @@ def weights(found):
         "match, unrelated pairs: median (max)": beside(
             likeness.unrelated.median, likeness.unrelated.max
         ),
-        "copy, one head": span(likeness.copy.values()),
-        "copy together, raw → effective": f"{copy.raw.share:.2f} → {copy.effective.share:.2f}",
+        "copy together among the 512, raw → effective": f"{copy.raw.share:.2f} → {copy.effective.share:.2f}",
         "width": blocks.width,
         **{
             f"“{BLOCK_NAMES[name]}”: dimensions (read correctly)": size(blocks.blocks.get(name))
@@ -185,6 +215,9 @@ def grafts():
 if __name__ == "__main__":
     tables = {
         "answers": answers(),
+        "lengths": by_model(lengths),
+        "kinds": by_model(kinds),
+        "copy": by_model(copy),
         "proof": by_model(proof),
         "weights": by_model(weights),
         "grafts": grafts(),

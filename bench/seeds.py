@@ -1,13 +1,16 @@
 """Whether answers hold from seed to seed.
 
 python -m bench.seeds train [FIRST COUNT]      how often the default run forms the circuit
-python -m bench.seeds find MODEL               the verdict and key edges under five seeds
+python -m bench.seeds find MODEL               the answer's words under five seeds
 """
 
+import re
 import sys
 import tempfile
+from collections import defaultdict
 
 import headsmith
+from headsmith.views.text import interval, number
 
 
 def train(first=100, count=20):
@@ -29,25 +32,36 @@ def train(first=100, count=20):
     print(f"formed on {formed} of {count} seeds")
 
 
+def words(text):
+    """An answer without its figures, its lists of heads, and what it says of close calls."""
+    text = re.sub(r" (The|This) call is close.*", "", text)
+    return re.sub(r"(mlp)?[\d.,>]*\d(,| and| more| to| ±|(mlp)?[ \d.>]*\d)*", "#", text)
+
+
 def find(name):
-    model, common = headsmith.load(name), None
+    model, said = headsmith.load(name), defaultdict(list)
     for seed in range(5):
-        circuit = headsmith.find(model, seed=seed).circuit
-        keys = {
-            f"{e.source}>{e.target}"
-            for e in circuit.edges
-            if e.input == "key" and e.source in circuit.previous_token_heads
-        }
-        common = keys if common is None else common & keys
+        found = headsmith.find(model, seed=seed)
+        circuit, likeness = found.circuit, found.likeness
+        together = likeness.grades["copy"]["all"].shape
         print(
-            seed,
-            circuit.verdict,
-            circuit.previous_token_heads,
-            circuit.induction_heads,
-            circuit.supporting_heads,
+            f"seed {seed}: {circuit.verdict}; {' '.join(circuit.previous_token_heads)} and "
+            f"{' '.join(circuit.earlier_token_heads)} into {' '.join(circuit.induction_heads)}; "
+            f"one token {found.by_prefix['1'].copy_accuracy:.2f}, copy {interval(together)}, "
+            f"ceiling {number(likeness.copy_ceiling)}",
             flush=True,
         )
-    print("key edges under every seed:", ", ".join(sorted(common)))
+        answers = {part: answer.text for part, answer in likeness.answer.items()}
+        for part, text in (found.scope | answers | {"room": likeness.room or ""}).items():
+            said[part].append(text)
+    for part, texts in said.items():
+        sure = {words(text) for text in texts if "call is close" not in text}
+        close = sum("call is close" in text for text in texts)
+        print(
+            f"{part}: {len(set(map(words, texts)))} wordings, {len(sure)} given as sure; {close} close"
+        )
+        if len(set(map(words, texts))) > 1:
+            print(*(f"    {text}" for text in texts), sep="\n")
 
 
 if __name__ == "__main__":

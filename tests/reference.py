@@ -262,3 +262,86 @@ def rotated(x, weights, positions=None):
     x = x.copy()
     x[:, a], x[:, b] = turned.real, turned.imag
     return x
+
+
+def at_prefix(model, tokens, longest, matched):
+    """Where `matched` tokens of the closing repeat match: accuracy, and layer × head attention."""
+    query = len(tokens[0]) - 1 - longest + matched
+    keys = [row.index(row[query]) + 1 for row in tokens]
+    best = model(torch.tensor(tokens)).logits[:, query].argmax(-1).tolist()
+    right = np.mean([row[key] == token for row, key, token in zip(tokens, keys, best, strict=True)])
+    pattern = patterns(model, tokens)
+    return right, np.mean([pattern[:, s, :, query, key] for s, key in enumerate(keys)], 0)
+
+
+def with_stream_changed(model, tokens, layer, kind, change):
+    """The patterns when one input of one layer reads its stream plus `change`. For Llamas."""
+    block, seen = blocks(model)[layer], []
+    with block.register_forward_pre_hook(lambda _, a: seen.append(a[0])):
+        model(torch.tensor(tokens))
+    changed = block.input_layernorm(seen[0] + change)
+    with getattr(block.self_attn, f"{kind[0]}_proj").register_forward_pre_hook(lambda *_: changed):
+        return patterns(model, tokens)[layer]
+
+
+def written_by(model, head, z):
+    """What a head adds to the stream if it outputs its part of `z`."""
+    own = columns(model, head)
+    return z[..., own] @ projection(model, place(head)[0]).weight.T[own]
+
+
+def part_carried(model, probes, longest, source, target, kind):
+    tokens, (layer, number) = probes.tokens[: probes.patched], place(target)
+    query, other, keys = len(tokens[0]) + 1 - longest, copy.deepcopy(tokens), []
+    for row, spares in zip(other, probes.spares, strict=False):
+        keys.append(row.index(row[query]) + 1)
+        row[keys[-1] - 2], row[query - 1] = spares
+    clean, mismatched = (outputs(model, rows)[place(source)[0]] for rows in (tokens, other))
+    whole = written_by(model, source, mismatched - clean)
+    change = torch.zeros_like(whole)
+    for s, key in enumerate(keys):
+        at = query if kind == "query" else key
+        change[s, at] = whole[s, at]
+    runs = (
+        patterns(model, tokens)[layer],
+        with_stream_changed(model, tokens, layer, kind, change),
+        patterns(model, other)[layer],
+    )
+    intact, patched, lost = (run[range(len(keys)), number, query, keys].mean() for run in runs)
+    return (intact - patched) / (intact - lost)
+
+
+def match_strength(model, tokens, longest, mean_z, others, target):
+    """Attention at one matching token, with the `others` at their means in the key."""
+    z, (layer, number) = outputs(model, tokens), place(target)
+    change = sum(written_by(model, h, mean_z[place(h)[0]] - z[place(h)[0]]) for h in others)
+    query = len(tokens[0]) - longest
+    keys = [row.index(row[query]) + 1 for row in tokens]
+    pattern = with_stream_changed(model, tokens, layer, "key", change)
+    return pattern[range(len(keys)), number, query, keys].mean()
+
+
+def probability_without(model, probes, heads, mean_z):
+    tokens = torch.tensor(probes.tokens)
+    with ExitStack() as hooks:
+        for head in heads:
+            hooks.enter_context(replacing(model, head, mean_z[place(head)[0]]))
+        chances = model(tokens).logits[:, probes.second_run : -1].softmax(-1)
+    return chances.gather(-1, tokens[:, probes.second_run + 1 :, None]).mean().item()
+
+
+def shape(logits, ids):
+    """The share of rows whose largest entry is that of their own token."""
+    return np.mean(np.argmax(logits, 1) == ids)
+
+
+def canonical_map(inputs, targets, size, ridge):
+    """The leading canonical directions of two samples, as a matrix from one to the other."""
+
+    def whitening(x):
+        variances, axes = np.linalg.eigh(np.cov(x.T, bias=True))
+        return axes / np.sqrt(variances + ridge * variances.mean())
+
+    x, y = (sample - sample.mean(0) for sample in (inputs, targets))
+    left, _, right = np.linalg.svd((x @ whitening(x)).T @ y @ whitening(y))
+    return whitening(x) @ left[:, :size] @ right[:size] @ whitening(y).T

@@ -110,15 +110,20 @@ def test_each_induction_head_counts_in_the_feed_by_what_it_restores(trained_find
 def test_the_table_of_members_shows_the_results_figures(planted):
     found = headsmith.find(planted(induction="1.0,1.1,1.2", split="vocabulary", noise=0.5).out)
     (source,) = found.circuit.previous_token_heads
-    rows = [" ".join(line.split()) for line in str(found).splitlines()]
-    for head in found.circuit.induction_heads:
-        evidence, likeness = found.evidence[head], found.likeness
-        assert (
-            f"{head} {found.heads[head].induction:.2f} {evidence.restores.value:.2f} ± "
-            f"{evidence.restores.half_width:.2f} {evidence.direct_effect.value:.2f} {source} "
-            f"({found.paths[head]['key'][source]:.2f}) {likeness.match[f'{source}>{head}']:.2f} "
-            f"{likeness.copy[head]:.2f}"
-        ) in rows
+    likeness, rows = found.likeness, found.tables()["members"]
+    for head, row in zip(found.circuit.induction_heads, rows, strict=True):
+        evidence = found.evidence[head]
+        assert row == {
+            "head": head,
+            "tokens needed": 1,
+            "induction": found.heads[head].induction,
+            "restores alone": evidence.restores.value,
+            "restores alone ±": evidence.restores.half_width,
+            "direct effect": evidence.direct_effect.value,
+            "key from": f"{source} ({found.paths[head]['key'][source]:.2f})",
+            "match": likeness.match[f"{source}>{head}"],
+            "copy": likeness.copy[head],
+        }
 
 
 def test_even_attention_scores_chance_and_a_tie_is_no_answer():

@@ -11,23 +11,45 @@ from tiny import tiny
 
 import headsmith
 from headsmith.analysis.likeness.identities import diagonal
+from headsmith.models.assembling import word_tokenizer
 
 PREVIOUS, INDUCTION = ["0.1", "1.2", "1.5"], ["2.1", "2.4"]
+
+
+LETTERS = ["".join(word) for word in product("abcdefghi", repeat=3)]
+WORDS = [*LETTERS, *map(str, range(40)), *(word.title() for word in LETTERS[:30])]
 
 
 @pytest.fixture(scope="module")
 def case():
     """A model with rotary positions and grouped keys, and the contexts that `find` ran it on."""
-    plain, seen = tiny("llama", "eager", max_position_embeddings=61), []
+    plain = tiny("llama", "eager", max_position_embeddings=61, vocab_size=len(WORDS) + 2)
+    for block in plain.model.layers[2:]:  # so that the copy is neither nothing nor perfect
+        block.self_attn.v_proj.weight[:] = torch.eye(48)[: len(block.self_attn.v_proj.weight)]
+        for head in map(reference.place, INDUCTION):
+            own = reference.columns(plain, f"2.{head[1]}")
+            block.self_attn.o_proj.weight[:, own] += torch.eye(48)[:, head[1] // 3 * 10 :][:, :10]
+    plain.get_input_embeddings().weight.mul_(20)
+    plain.lm_head.weight[:] = plain.get_input_embeddings().weight / 20
+    seen = []
     with plain.get_input_embeddings().register_forward_pre_hook(lambda _, a: seen.append(a[0])):
-        model = headsmith.load(plain)
+        model = headsmith.load(plain, tokenizer=word_tokenizer(WORDS))
         found = headsmith.find(model, previous=PREVIOUS, induction=INDUCTION, length=11)
-    contexts = torch.cat([ids for ids in seen if ids.shape[1:] == (61,)]).numpy()
+    every = torch.cat([ids for ids in seen if ids.shape[1:] == (61,)]).numpy()
+
+    def contexts_of(ids):
+        """The first stretch of them that holds just these tokens."""
+        fits = np.isin(every[:, 1:], ids).all(1)
+        first = next(n for n in np.flatnonzero(fits) if set(ids) <= {*every[n : n + 12].ravel()})
+        return every[first:][: np.argmin([*fits[first:], False])]
+
+    contexts = contexts_of(found.likeness.token_ids)[:69]
     return SimpleNamespace(
         plain=plain,
         found=found,
         weights={head: model.weights(head) for head in (*PREVIOUS, *INDUCTION)},
         contexts=contexts,
+        contexts_of=contexts_of,
         on_contexts=streams(plain, contexts),
         on_probes=streams(plain, found.probes.tokens),
     )
@@ -46,26 +68,41 @@ def streams(plain, tokens):
     return seen
 
 
-def effective(case, head):
-    x = reference.normed(case.on_contexts[reference.place(head)[0]], case.weights[head].norm)
-    means = np.array([x[case.contexts == token].mean(0) for token in case.found.likeness.token_ids])
+def token_means(case, head, ids):
+    contexts = case.contexts if ids is None else case.contexts_of(ids)
+    stream = (case.on_contexts if ids is None else streams(case.plain, contexts))[int(head[0])]
+    x = reference.normed(stream, case.weights[head].norm)
+    return np.array(
+        [x[contexts == token].mean(0) for token in ids or case.found.likeness.token_ids]
+    )
+
+
+def effective(case, head, ids=None):
+    means = token_means(case, head, ids)
     return means - means.mean(0)
 
 
-def written(case, head):
-    return effective(case, head) @ case.weights[head].W_V @ case.weights[head].W_O
+def written(case, head, ids=None):
+    return effective(case, head, ids) @ case.weights[head].W_V @ case.weights[head].W_O
+
+
+def unembedding(case):
+    return (case.plain.lm_head.weight * case.plain.model.norm.weight).numpy()
 
 
 def mean_scale(stream):
     return np.mean(np.square(stream).mean(-1) ** -0.5)
 
 
-def match(case, source, target, distance):
+def match(case, source, target, distance, ids=None):
     reader = case.weights[target]
     keys = (
-        written(case, source) * mean_scale(case.on_probes[2][:, 1:]) * reader.norm.gain @ reader.W_K
+        written(case, source, ids)
+        * mean_scale(case.on_probes[2][:, 1:])
+        * reader.norm.gain
+        @ reader.W_K
     )
-    queries = effective(case, target) @ reader.W_Q
+    queries = effective(case, target, ids) @ reader.W_Q
     return reference.rotated(queries, reader, np.full(len(keys), distance)) @ keys.T * reader.scale
 
 
@@ -87,7 +124,9 @@ def test_the_copy_and_its_four_figures(case):
     rows = case.plain.lm_head.weight[found.likeness.token_ids] * case.plain.model.norm.weight
     scale = mean_scale(case.on_probes[-1][:, found.probes.second_run : -1])
     wanted = (
-        sum(written(case, head) for head in INDUCTION) * scale @ (rows - rows.mean(0)).numpy().T
+        sum(written(case, h) * found.heads[h].induction for h in INDUCTION)
+        * scale
+        @ (rows - rows.mean(0)).numpy().T
     )
     np.testing.assert_allclose(found.matrices.copy["all"], wanted, atol=1e-4)
     on, others = wanted.diagonal(), wanted - 1e9 * np.eye(len(wanted))
@@ -100,6 +139,75 @@ def test_the_copy_and_its_four_figures(case):
         },
         abs=1e-5,
     )
+
+
+def test_the_copy_against_the_whole_vocabulary(case):
+    likeness, ids = case.found.likeness, case.found.likeness.token_ids
+    logits = {head: written(case, head) @ unembedding(case).T for head in INDUCTION}
+    together = sum(logits[head] * case.found.heads[head].induction for head in INDUCTION)
+    assert likeness.copy == {head: reference.shape(logits[head], ids) for head in INDUCTION}
+    assert likeness.copy_together == reference.shape(together, ids)
+    assert 0.1 < likeness.copy_together < likeness.copies["all"].effective.share < 1
+    names = ["", "", *WORDS]
+    missed = [(names[i], names[j]) for i, j in zip(ids, together.argmax(1), strict=True) if i != j]
+    assert {pair for found in likeness.misses.values() for pair in found.examples} <= set(missed)
+    assert sum(found.share for found in likeness.misses.values()) == pytest.approx(1)
+
+
+def test_the_ceiling_is_fitted_on_other_tokens(case):
+    likeness, head = case.found.likeness, case.found.circuit.induction_heads[0]
+    others, gain = likeness.ceiling.fitted_on, case.weights[head].norm.gain
+    assert not set(others) & set(likeness.token_ids)
+    fit = reference.canonical_map(
+        effective(case, head, others) / gain, unembedding(case)[others], 10, ridge=0.3
+    )
+    logits = effective(case, head) / gain @ fit @ unembedding(case).T
+    wanted = reference.shape(logits, likeness.token_ids)
+    assert 0.1 < likeness.copy_ceiling == pytest.approx(wanted, abs=0.005)
+
+
+@pytest.mark.parametrize("kind", ["numbers", "capitalised"])
+def test_each_kind_of_token(case, kind):
+    scores = case.found.by_tokens[kind]
+    ids, probes = scores.token_ids, case.found.probes.model_copy(update={"tokens": scores.probes})
+    assert {WORDS[i - 2].isdigit() for i in (*ids, *scores.probes[0][1:])} == {kind == "numbers"}
+    assert scores.copy_accuracy == pytest.approx(reference.copying(case.plain, probes)[1])
+    for source, target in product(PREVIOUS, INDUCTION):
+        wanted = share(match(case, source, target, case.found.likeness.distance, ids))
+        assert scores.match[f"{source}>{target}"] == pytest.approx(wanted)
+    attention = reference.scores(reference.patterns(case.plain, scores.probes), probes, "induction")
+    logits = {head: written(case, head, ids)[::2] @ unembedding(case).T for head in INDUCTION}
+    together = sum(logits[head] * attention[reference.place(head)] for head in INDUCTION)
+    assert scores.copy == {head: reference.shape(logits[head], ids[::2]) for head in INDUCTION}
+    assert scores.copy_together == reference.shape(together, ids[::2])
+
+
+def test_attention_by_how_many_tokens_match(case):
+    tokens = case.found.prefix_probes.tokens
+    assert list(case.found.by_prefix) == ["1", "2", "4", "8"]
+    assert all(len(set(row[:-8])) == len(row) - 8 for row in tokens)  # no repeat before the last
+    for matched, scores in case.found.by_prefix.items():
+        _, attention = reference.at_prefix(case.plain, tokens, 8, int(matched))
+        wanted = {head: attention[reference.place(head)] for head in INDUCTION}
+        assert scores.induction == pytest.approx(wanted, abs=1e-5)
+
+
+def test_strength_is_what_a_part_does_alone(case):
+    found, plain = case.found, case.plain
+    grades, means = found.likeness.grades, reference.means(plain, found.probes.tokens)
+    for source, target in product(PREVIOUS, INDUCTION):
+        others, tokens = set(PREVIOUS) - {source}, found.prefix_probes.tokens
+        wanted = reference.match_strength(plain, tokens, 8, means, others, target)
+        assert grades["match"][f"{source}>{target}"].strength.value == pytest.approx(
+            wanted, abs=1e-5
+        )
+    fresh = found.confirmation.model_copy(update={"tokens": found.confirmation.tokens[:8]})
+    for name, others in (("2.1", ["2.4"]), ("2.4", ["2.1"]), ("all", [])):
+        wanted = reference.probability_without(plain, fresh, others, means)
+        assert grades["copy"][name].strength.value == pytest.approx(wanted, rel=1e-3)
+    matrix = found.matrices.shift["1.2"].values[1:]
+    assert grades["shift"]["1.2"].shape.value == reference.shape(matrix, range(len(matrix)))
+    assert grades["shift"]["1.2"].strength.value == pytest.approx(found.likeness.shift["1.2"])
 
 
 def test_mass_is_a_softmax_along_each_row():

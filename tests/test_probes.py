@@ -12,7 +12,7 @@ from headsmith.probes.repeats import Purpose, Settings
 
 
 def vocabulary(size):
-    return SimpleNamespace(start=0, pool=lambda needed: np.arange(1, size + 1))
+    return SimpleNamespace(start=0, common=lambda needed: np.arange(1, size + 1))
 
 
 @given(

@@ -61,10 +61,10 @@ def test_pythias_circuit(pythia_finding):
     assert {("2.1", "3.6"), ("2.1", "3.5"), ("2.1", "3.1")} <= key_edges(found)
     assert [answer.form for answer in found.likeness.answer.values()] == [
         "clean",
-        "repeated",
+        "faint",
         "smeared",
     ]
-    assert len(str(found).splitlines()) <= 36
+    assert len(str(found).splitlines()) <= 40
 
 
 def test_pythias_edges_and_heads_against_brute_force(pythia, pythia_finding):
@@ -79,6 +79,7 @@ def test_pythias_edges_and_heads_against_brute_force(pythia, pythia_finding):
     assert matter <= {
         *circuit.induction_heads,
         *circuit.previous_token_heads,
+        *circuit.earlier_token_heads,
         *circuit.supporting_heads,
     }
 

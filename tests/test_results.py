@@ -23,7 +23,7 @@ def test_every_result_saves_and_loads_whole(toy, toy_finding, planted, tmp_path)
     ]
     for result in results:
         path = result.save(tmp_path / f"{result.kind}.json")
-        assert json.loads(path.read_text(), parse_constant=pytest.fail)["format"] == 1
+        assert json.loads(path.read_text(), parse_constant=pytest.fail)["format"] == 2
         assert headsmith.read(path) == result
         assert str(headsmith.read(path)) == str(result)
     with pytest.raises(HeadsmithError, match="excerpts"):
@@ -55,7 +55,7 @@ def test_a_result_that_disagrees_with_itself_is_named(command, toy_finding, tmp_
         ("{", "not JSON"),
         pytest.param("[" * 100_000, "not JSON", id="deep"),
         ("[1]", "not a headsmith result"),
-        ('{"format": 2, "kind": "find"}', "Upgrade"),
+        ('{"format": 3, "kind": "find"}', "Upgrade"),
         ('{"format": 1, "kind": "scan"}', "damaged at versions"),
     ],
 )
@@ -121,6 +121,9 @@ def test_results_saved_by_the_first_release_open_whole(tmp_path):
     results = {path: headsmith.report(path) for path in tmp_path.glob("*.json")}
     assert {result.kind for result in results.values()} == set(KINDS)
     for path, result in results.items():
-        assert within(json.loads(path.read_text("utf-8")), result.to_dict())
+        old = json.loads(path.read_text("utf-8").replace('"format":1', '"format":2'))
+        assert within(old, result.to_dict())
+        assert headsmith.read(result.save(path, force=True)) == result
+        assert ("saved in format 1" in str(result)) == (result.kind in ("find", "timeline"))
         assert result.to_html().endswith("</html>")
     assert "mean over the probes" in str(results[tmp_path / "model_trace.json"])

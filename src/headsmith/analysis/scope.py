@@ -36,7 +36,9 @@ def of_prefixes(study: PrefixStudy) -> str:
 
 def of_kinds(kinds: Mapping[str, KindScores], with_match: bool) -> str:
     poor, blurred, close = list[str](), list[str](), list[str]()
-    best = max(scores.leading_match or 0 for scores in kinds.values())
+    # Among a handful of competitors any match looks clean.
+    rivals = len(next(iter(kinds.values())).token_ids) // 2
+    best = max(s.leading_match or 0 for s in kinds.values() if len(s.token_ids) >= rivals)
     for kind, scores in kinds.items():
         name = KINDS.get(kind, f"the tokens of {kind}")
         tests = [(scores.copy_accuracy, scores.copy_accuracy_ci, _COPIES, poor)]

@@ -18,11 +18,13 @@ def sample_tokens(model: Model) -> np.ndarray:
     return np.array([[model.vocabulary.start, *np.resize(model.vocabulary.common(1), length - 1)]])
 
 
-def _require_close(model: Model, got: Tensor, wanted: Tensor, fault: str) -> None:
+def _require_close(model: Model, got: Tensor, wanted: Tensor, fault: str, terms: float = 0) -> None:
+    """`terms` is the size of what was added up. Where that cancels, only its rounding is left."""
     # Pythia's attention scores reach 1e5, where float32 itself is only good to about 1e-2.
     tolerance = 0.02 if model.dtype == torch.float32 else 0.15
     wanted = wanted.to(got.device).float()
-    if got.shape != wanted.shape or not (got - wanted).norm() <= tolerance * wanted.norm() + 1e-6:
+    allowed = tolerance * wanted.norm() + 1e-6 * (1 + terms)
+    if got.shape != wanted.shape or not (got - wanted).norm() <= allowed:
         if model.dtype != torch.float32:
             raise MachineFault(f"At this precision {fault}. Use --dtype float32.")
         raise unsupported(model.config.model_type, fault)
@@ -121,15 +123,22 @@ def check_weights(model: Model) -> None:
     paths = Paths(model, recording)
     for layer, real in enumerate(patterns):
         attention, stream = paths.attention(layer), recording.stream[layer]
-        values = attention.project("value", attention.normed(stream), numbers)
+        values = attention.project("value", normed := attention.normed(stream), numbers)
+        terms = float(normed.norm() * attention.folded("value", 0).norm())
         added = paths.rebuilt_stream(layer) - stream
-        for what, got, wanted in (
-            ("attention pattern", attention.pattern(stream, numbers), real),
-            ("heads' outputs", (real.to(values) @ values).transpose(1, 2), recording.z[layer]),
-            ("output", added[:, 1:], (recording.stream[layer + 1] - stream)[:, 1:]),
+        z = (real.to(values) @ values).transpose(1, 2)
+        for what, got, wanted, size in (
+            ("attention pattern", attention.pattern(stream, numbers), real, 0),
+            ("heads' outputs", z, recording.z[layer], terms),
+            (
+                "output",
+                added[:, 1:],
+                (recording.stream[layer + 1] - stream)[:, 1:],
+                stream[:, 1:].norm(),
+            ),
         ):
             fault = f"layer {layer}'s {what} cannot be rebuilt from its weights"
-            _require_close(model, got, wanted, fault)
+            _require_close(model, got, wanted, fault, float(size))
     last = recording.stream[model.layers]
     rows = model.unembedding.weight[tokens[0]].to(model.device, torch.float32)
 
@@ -139,4 +148,4 @@ def check_weights(model: Model) -> None:
 
     logits = hidden.to(rows) @ rows.T * model.unembedding.scale
     fault = "its logits cannot be rebuilt from its weights"
-    _require_close(model, read(last).diff(dim=1), logits.diff(dim=1), fault)
+    _require_close(model, read(last).diff(dim=1), logits.diff(dim=1), fault, float(last.norm()))

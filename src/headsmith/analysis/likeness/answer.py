@@ -143,10 +143,12 @@ class _Parts:
         into = "" if self.leader == "all" else f" into {self.leader[4:]}"
         shape, strength = (max(_at(getattr(g, name)) for g in each) for name in Grade.model_fields)
         text = (
-            f"Smeared over {k} {self.unit}{into}, {way}. Shape{self.among}: at best {shape:.2f} alone, "
-            f"{_plus_minus(group.shape)} together. Strength{self.when}: {strength:.2f} alone, "
-            f"{_at(group.strength):.2f} together."
+            f"Smeared over {k} {self.unit}{into}, {way}. Shape{self.among}: at best {shape:.2f} "
+            f"alone, {_plus_minus(group.shape)} together. Strength{self.when}: {strength:.2f} "
+            f"alone, {_at(group.strength):.2f} together."
         )
+        if len(self.groups) > 1:
+            text += f" Of all {len(self.names)} {self.unit}, {len(self.shaped())} have the shape."
         return names[:k], "vocabulary" if owned else "weak", text
 
 

@@ -32,7 +32,7 @@ class Comparison:
         _, self.paths = next(experiment.paths())  # for its weights alone
         self.block_layer = subjects.induction[0].layer
         self.layers = {head.layer for head in (*subjects.previous, *subjects.induction)}
-        every = range(max(*self.layers, *(head.layer for head in subjects.near_members)) + 1)
+        every = range(max(self.layers | {head.layer for head in subjects.near_members}) + 1)
         whole = {self.block_layer, *(head.layer for head in subjects.previous)}
         self.contexts = Contexts(self.paths, self.ids, recipe.seed, _POSITIONS, every, whole)
         self.inputs = self.contexts.token_means
