@@ -162,7 +162,9 @@ def weights(found):
         "match, unrelated pairs: median (max)": beside(
             likeness.unrelated.median, likeness.unrelated.max
         ),
-        "copy together among the 512, raw → effective": f"{copy.raw.share:.2f} → {copy.effective.share:.2f}",
+        "copy together among the 512, raw → effective": (
+            f"{copy.raw.share:.2f} → {copy.effective.share:.2f}"
+        ),
         "width": blocks.width,
         **{
             f"“{BLOCK_NAMES[name]}”: dimensions (read correctly)": size(blocks.blocks.get(name))

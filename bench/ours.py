@@ -76,7 +76,7 @@ class Ours:
                 search = search_members(model, recipe)
                 trace_edges(search)
                 guesses = Guesses(search.experiment, search.members.induction)
-                listed_apart(search, screen(search, guesses))
+                listed_apart(search, screen(search, guesses), ())
                 return search
 
             seconds, search = self.timed(work)

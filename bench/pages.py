@@ -45,7 +45,7 @@ def pages(folder):
             page.goto(path.as_uri())
             page.wait_for_selector("figure[data-drawn]")
             drawn = time.perf_counter() - start
-            page.locator("#stream").scroll_into_view_if_needed()
+            page.locator("#lesson").scroll_into_view_if_needed()
             row(
                 label,
                 f"{path.stat().st_size / 1e6:.1f} MB",

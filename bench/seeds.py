@@ -56,11 +56,10 @@ def find(name):
             said[part].append(text)
     for part, texts in said.items():
         sure = {words(text) for text in texts if "call is close" not in text}
+        every = set(map(words, texts))
         close = sum("call is close" in text for text in texts)
-        print(
-            f"{part}: {len(set(map(words, texts)))} wordings, {len(sure)} given as sure; {close} close"
-        )
-        if len(set(map(words, texts))) > 1:
+        print(f"{part}: {len(every)} wordings, {len(sure)} given as sure; {close} close")
+        if len(every) > 1:
             print(*(f"    {text}" for text in texts), sep="\n")
 
 

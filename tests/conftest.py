@@ -1,8 +1,10 @@
 import json
+import shutil
 from functools import cache
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 from tiny import tiny
 from typer.testing import CliRunner
 
@@ -118,15 +120,61 @@ def results(toy, planted, rich_finding, trained, timeline, grafted):
         "hard": headsmith.trace("a", hard=True),
         "real trace": headsmith.trace("kiwi owl kiwi", model=toy),
         "build": planted(decoys="silent"),
+        "own toy": headsmith.trace(toy="two-token", weights=True),
+        "built toy": planted(toy="two-token"),
+        "toy file": headsmith.toy("translate"),
         "graft": grafted,
         "train": trained,
         "timeline": timeline,
     }
 
 
+TOYS = ["own toy", "built toy", "toy file"]
 MODELS = ["find", "absent", "named", "other", "scan", "ablate", "each", "real trace"]
 
 
-@pytest.fixture(params=[*MODELS, "trace", "hard", "build", "graft", "train", "timeline"])
+@pytest.fixture(params=[*MODELS, "trace", "hard", "build", "graft", "train", "timeline", *TOYS])
 def any_result(request, results):
     return results[request.param]
+
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a result's page. Any console error or request fails the test."""
+    faults, contexts = [], []
+
+    def open_page(result, **options):
+        path = tmp_path / f"{len(contexts)}.html"
+        headsmith.report(result, html=path)
+        contexts.append(browser.new_context(**options))
+        page = contexts[-1].new_page()
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        own = (path.as_uri(), "data:", "blob:")
+        page.on(
+            "request", lambda request: request.url.startswith(own) or faults.append(request.url)
+        )
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert faults == []

@@ -6,21 +6,14 @@ import socket
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
 from marionette_driver.marionette import Marionette
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from tiny import tiny
 from transformers import ByT5Tokenizer
 
 import headsmith
 
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--disable-sync",
-]
 AWKWARD = [
     "<s>",
     "</script>",
@@ -49,40 +42,6 @@ LEGIBLE = [
 ]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a result's page. Any console error or request fails the test."""
-    faults, contexts = [], []
-
-    def open_page(result, **options):
-        path = tmp_path / f"{len(contexts)}.html"
-        headsmith.report(result, html=path)
-        contexts.append(browser.new_context(**options))
-        page = contexts[-1].new_page()
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        own = (path.as_uri(), "data:", "blob:")
-        page.on(
-            "request", lambda request: request.url.startswith(own) or faults.append(request.url)
-        )
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert faults == []
-
-
 def drawn(figure):
     figure.scroll_into_view_if_needed()
     expect(figure.locator(".main-svg").first).to_be_visible()
@@ -103,7 +62,7 @@ def test_every_figure_draws_under_every_choice_at_phone_width(show, any_result):
             )
             expect(options[index]).to_be_visible()
     figures = page.locator("figure:visible").all()
-    assert figures
+    assert figures or page.locator("#lesson td").count()
     for figure in figures:
         drawn(figure)
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
@@ -167,9 +126,9 @@ def test_awkward_tokens_are_legible_and_inert(show):
     trace = headsmith.trace([*AWKWARD, AWKWARD[0]])
     page = show(trace)
     assert set(named(page, "probabilities").locator(".xtick").all_text_contents()) == set(LEGIBLE)
-    page.locator("#stream").scroll_into_view_if_needed()
+    page.locator("#lesson").scroll_into_view_if_needed()
     expect(page.locator("#prediction")).to_contain_text("Prediction: </script>")
-    assert page.locator("main b, main img").count() == 0
+    assert page.locator("main :not(.term label) > b, main img").count() == 0
     assert all(token in str(trace) for token in LEGIBLE)
 
 
@@ -190,54 +149,6 @@ def test_a_real_models_awkward_tokens(show, pythia):
 @pytest.mark.hub
 def test_gpt2s_page_is_under_8_mb(gpt2_finding):
     assert len(gpt2_finding.to_html().encode()) < 8e6
-
-
-def test_the_playgrounds_forward_pass_is_pythons(show):
-    page, random = show(headsmith.trace()), np.random.default_rng(0)
-    for case in range(80):
-        words = random.choice(list("abcde"), 512 if case == 0 else random.integers(1, 14)).tolist()
-        hard, bos = case % 4 == 3, case % 3 > 0
-        gains = random.uniform(0, 5, 3).tolist() if case % 2 and not hard else None
-        wanted = headsmith.trace(words, vocab="a,b,c,d,e", gains=gains, hard=hard, no_bos=not bos)
-        got = page.evaluate(
-            "([words, gains, options]) => forward(words, [...'abcde'], gains ?? "
-            "defaultGains(words.length, 5), options)",
-            [words, gains, {"hard": hard, "bos": bos}],
-        )
-        assert got["layers"][1]["weights"][hard:] == pytest.approx(wanted.attention, abs=1e-9)
-        assert got["probabilities"] == pytest.approx(list(wanted.probabilities.values()), abs=1e-9)
-        assert got["prediction"] == wanted.prediction
-
-
-def test_every_control_of_the_playground(show):
-    page = show(headsmith.trace(gains="3,2,4"))
-    said, filled = page.locator("#prediction"), page.locator("#stream td.before", has_text="1")
-    expect(said).to_contain_text("apple0.8704")
-    page.get_by_label("Embed").check()
-    expect(filled).to_have_count(0)
-    page.get_by_label("Embed").press("ArrowRight")
-    expect(filled).to_have_count(3)
-    page.get_by_role("radio", name="Layer 2").check()
-    expect(page.locator("#stream")).to_contain_text("0.9316")
-    page.get_by_role("radio", name="Predict").check()
-    page.locator("#gain-copy").fill("1")
-    expect(said).to_contain_text("banana, which is wrong")
-    page.locator("#reset-gains").click()
-    expect(said).to_contain_text("Prediction: apple.")
-    for gain in ("shift", "match"):
-        page.locator(f"#gain-{gain}").press("Home")
-        expect(said).to_contain_text("wrong")
-        page.locator("#reset-gains").click()
-    page.locator("#bos").uncheck()
-    expect(said).to_contain_text("wrong")
-    page.locator("#hard").check()
-    expect(said).to_contain_text("apple1.0000")
-    page.locator("#examples").select_option("A B A C A")
-    expect(said).to_contain_text("a tie between B, C")
-    page.locator("#words").fill("x y z")
-    expect(said).to_contain_text("nothing matches")
-    page.locator("#words").fill("")
-    expect(page.locator("#lesson")).to_contain_text("Type from 1")
 
 
 @pytest.mark.parametrize(
@@ -352,14 +263,14 @@ const done = arguments[0], faults = [], pause = () => new Promise((go) => setTim
 addEventListener("error", (event) => faults.push(event.message));
 addEventListener("unhandledrejection", (event) => faults.push(String(event.reason)));
 (async () => {
-  const parts = { figure: ".main-svg", ".attention": ".query", "#stream": "td" };
+  const parts = { figure: ".main-svg", ".attention": ".query", "#lesson": "td" };
   for (const [selector, content] of Object.entries(parts)) {
     for (const part of document.querySelectorAll(selector)) {
       if (!part.checkVisibility()) continue;
       do { part.scrollIntoView(); await pause(); } while (!part.querySelector(content));
     }
   }
-  done([faults, document.querySelectorAll(".main-svg").length]);
+  done([faults, document.querySelectorAll(".main-svg, #lesson td").length]);
 })();
 """
 

@@ -119,7 +119,7 @@ def test_results_saved_by_the_first_release_open_whole(tmp_path):
     with zipfile.ZipFile(Path(__file__).with_name("format_1.zip")) as archive:
         archive.extractall(tmp_path)
     results = {path: headsmith.report(path) for path in tmp_path.glob("*.json")}
-    assert {result.kind for result in results.values()} == set(KINDS)
+    assert {result.kind for result in results.values()} == set(KINDS) - {"toy"}
     for path, result in results.items():
         old = json.loads(path.read_text("utf-8").replace('"format":1', '"format":2'))
         assert within(old, result.to_dict())

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import headsmith
 from headsmith.handmade import circuit
+from headsmith.handmade.induction import three_matrices
 
 FRUIT = "apple,banana,cherry,kiwi,lemon"
 MATCHED = [0.0171, 0.0171, 0.9316, 0.0171, 0.0171]
@@ -66,16 +67,10 @@ def test_one_more_vote_beats_the_token_in_the_stream():
 
 
 def test_the_three_matrices_are_a_shift_and_two_identities():
-    blocks, gains = circuit.Blocks.sized(5, 7), circuit.Gains(3, 2, 4)
-    first, second = (
-        circuit.previous_token_head(blocks, gains),
-        circuit.induction_head(blocks, gains),
-    )
-    what, where = blocks.what_i_am, blocks.where_i_am
-    assert np.array_equal((first.W_Q @ first.W_K.T)[where, where], 9 * np.eye(7, k=-1))
-    keys = first.W_V @ first.W_O @ second.W_K
-    assert np.array_equal((second.W_Q @ keys.T)[what, what], 4 * np.eye(5))
-    assert np.array_equal((second.W_V @ second.W_O)[what, what], 4 * np.eye(5))
+    found = three_matrices(7, circuit.Gains(3, 2, 4))
+    assert np.array_equal(found["shift"], 9 * np.eye(7, k=-1))
+    assert np.array_equal(found["match"], 4 * np.eye(7))
+    assert np.array_equal(found["copy"], 4 * np.eye(7))
 
 
 @pytest.mark.parametrize(
@@ -125,7 +120,10 @@ def test_mistakes_are_named(command, arguments, cause):
     assert cause in command.refuses("trace", *arguments)
 
 
-@pytest.mark.parametrize("arguments", [["trace"], ["--help"], ["find", "--help"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [["trace"], ["trace", "--toy", "suppress"], ["toy"], ["--help"], ["find", "--help"]],
+)
 def test_no_torch_is_imported(arguments):
     ran = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "headsmith", *arguments],

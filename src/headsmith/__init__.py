@@ -17,11 +17,14 @@ if TYPE_CHECKING:
     from headsmith.api.measure import scan as scan
     from headsmith.api.saved import read as read
     from headsmith.api.saved import report as report
+    from headsmith.api.tracing import toy as toy
     from headsmith.api.tracing import trace as trace
+    from headsmith.handmade.toy import Toy as Toy
 
 # Imported on first use: torch takes seconds, and the toy has no need of it.
 _HOMES = {
     "LoadedModel": "loaded",
+    "Toy": "tracing",
     "ablate": "measure",
     "build": "make",
     "find": "measure",
@@ -31,6 +34,7 @@ _HOMES = {
     "report": "saved",
     "scan": "measure",
     "timeline": "following",
+    "toy": "tracing",
     "train": "make",
     "trace": "tracing",
 }

@@ -171,10 +171,10 @@ def _carried(
 ) -> Iterator[Edge]:
     whole, each = (np.concatenate(parts, -1) for parts in zip(*batches, strict=True))
     lost = intact - whole
-    if lost.mean() < rules.FAINT_PATTERN or not clearly_positive(lost):
+    if lost.mean() < rules.WON or not clearly_positive(lost):
         return
     for kind, by_source in zip(INPUTS, each, strict=False):
         for source, left in zip(sources, by_source, strict=False):
             part = ratio(intact - left, lost)
-            if part.value >= rules.CARRIED and (part.low or 0) > 0:
+            if part.value >= rules.CARRIED and (part.low or 0) > rules.CARRIED / 2:
                 yield edge_of(str(source), head, kind, part)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
 
 from headsmith.api.loaded import ModelSource, opened, working
@@ -16,6 +17,7 @@ from headsmith.api.outputs import (
 from headsmith.api.saved import saved_circuit
 from headsmith.errors import HeadsmithError, refuse_unused, require_choice, require_range
 from headsmith.files import PathLike, check_folder
+from headsmith.handmade.toy import Toy
 from headsmith.handmade.words import split_vocabulary, stock_words
 from headsmith.heads import HeadNames, names_of, parse_heads
 from headsmith.making.planting.design import Design
@@ -27,12 +29,14 @@ from headsmith.results.build import Build
 from headsmith.results.graft import PARTS, Graft, Part
 from headsmith.results.train import Training
 
+_WORDS = 64
 _WITH_WORDS = WEIGHT_FILES | {"tokenizer.json", "tokenizer_config.json"}
 
 
 def build(
     out: PathLike,
     *,
+    toy: PathLike | Toy | None = None,
     positions: str = "learned",
     layers: int = 2,
     heads: int = 4,
@@ -44,24 +48,33 @@ def build(
     route: str = "induction",
     basis: str = "standard",
     noise: float = 0.0,
-    vocab: int | str | Sequence[str] = 64,
+    vocab: int | str | Sequence[str] | None = None,
     context: int = 128,
     seed: int = 0,
     save: PathLike | None = None,
     html: PathLike | None = None,
     force: bool = False,
 ) -> Build:
-    """Save the hand-built circuit as an ordinary checkpoint, and return the truth about it."""
-    outputs, folder = Outputs(save, html, force, out=out), check_folder(out, force)
+    """Save the hand-built circuit as an ordinary checkpoint, and return the truth about it.
+
+    With `toy`, save that one instead, with at least `heads` heads in each layer.
+    """
+    outputs, folder = Outputs(save, html, force, None, out, {"toy": toy}), check_folder(out, force)
     require_no_strays(folder, _WITH_WORDS)
+    require_range("heads", heads, 1, 16)
+    if toy is not None:
+        stock = {"positions": positions, "layers": layers, "kv_heads": kv_heads, "split": split}
+        stock |= {"previous": previous, "induction": induction, "route": route, "noise": noise}
+        changed = {n: v for n, v in stock.items() if v != (build.__kwdefaults__ or {})[n]}
+        refuse_unused("is for the stock circuit, not for --toy", decoys=decoys or None, **changed)
+        return outputs.write(_build_toy(toy, folder, vocab, heads, context, basis, seed))
     if route == "other" and split != "redundant":
         refuse_unused("does nothing with --route other, which has one head a job", split=split)
     require_range("layers", layers, 2, 6)
-    require_range("heads", heads, 1, 16)
     if route == "induction":
         previous, induction = previous or "0.0", induction or f"{layers - 1}.0"
     design = Design(
-        words=_words(vocab),
+        words=_words(_WORDS if vocab is None else vocab),
         context=context,
         positions=positions,
         layers=layers,
@@ -82,6 +95,33 @@ def build(
         return outputs.write(run(design, folder))
 
 
+def _build_toy(
+    source: PathLike | Toy,
+    folder: Path,
+    vocab: Any,
+    heads: int,
+    context: int,
+    basis: str,
+    seed: int,
+) -> Build:
+    toy = source if isinstance(source, Toy) else Toy.read(source)
+    require_choice("basis", basis, ("standard", "random"))
+    require_range("context", context, 8, 1024)
+    require_range("seed", seed, 0)
+    own = toy.vocabulary([] if toy.vocab else toy.example.split())
+    padded = (
+        own
+        if toy.vocab
+        else list(dict.fromkeys([*own, *stock_words(_WORDS)]))[: max(_WORDS, len(own))]
+    )
+    words = _words(padded if vocab is None else vocab)
+    require_range("vocab", len(words), 1, 512)
+    with working():
+        from headsmith.making.planting.own_toy import ToyDesign, build_toy
+
+        return build_toy(ToyDesign(toy, words, heads, context, basis, seed), folder)
+
+
 def _words(vocab: int | str | Sequence[str]) -> list[str]:
     if isinstance(vocab, int) or (isinstance(vocab, str) and vocab.isdecimal()):
         require_range("vocab", int(vocab), 16, 512)
@@ -91,6 +131,8 @@ def _words(vocab: int | str | Sequence[str]) -> list[str]:
         raise HeadsmithError(
             f"{taken[0]!r} holds one of the tokenizer's own tokens. Take it out of --vocab."
         )
+    if spaced := [word for word in words if word.split() != [word]]:
+        raise HeadsmithError(f"{spaced[0]!r} is not one word. Take it out of --vocab.")
     return words
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from headsmith.api import display
 from headsmith.errors import HeadsmithError
 from headsmith.files import MODEL_FILE, PathLike, check_file, model_files, write_text
+from headsmith.handmade.toy import is_stock
 from headsmith.probes.pools import is_kind
 from headsmith.results.base import Result
 
@@ -63,7 +64,7 @@ class Outputs:
     @property
     def _inputs(self) -> dict[str, str | None]:
         return {
-            option: _file_named(given)
+            option: str(given) if option == "toy" and is_stock(given) else _file_named(given)
             for option, given in self.reads.items()
             if given is not None and not (option == "tokens" and is_kind(given))
         }

@@ -33,6 +33,7 @@ SHARED = {
         "model": Option("MODEL", "A Hub id or a local folder.", positional=True),
         "circuit": Option("RESULT.json", "Take the heads from a saved find."),
         "out": Option("DIR", "The folder to write."),
+        "toy": Option("NAME|FILE", "Another hand-built circuit; `headsmith toy` lists some."),
     },
     "Probes": {
         "sequences": count("How many sequences."),
@@ -101,6 +102,11 @@ COMMANDS = {
             "heads": heads("Show these heads of --model, with no search."),
         },
     ),
+    "toy": Command(
+        "Print a hand-built circuit as a file to edit, or list those that ship.",
+        "two-token",
+        {"name": Option("NAME", "A toy that ships, or a file.", positional=True)},
+    ),
     "scan": Command("Score every head's attention in one pass.", "EleutherAI/pythia-70m"),
     "ablate": Command(
         "Remove heads, measure the effect, and save the model without them.",
@@ -132,7 +138,9 @@ COMMANDS = {
             "route": Option("NAME", "induction, or other: it copies without the circuit."),
             "basis": Option("NAME", "The stream's axes: standard or random."),
             "noise": Option("X", "From 0 to 1, where copy accuracy falls to 0.9.", float),
-            "vocab": Option("WORDS", "A number of words, or the words with commas."),
+            "vocab": Option(
+                "WORDS", "A number of words, or the words with commas.", default="64, or the toy's"
+            ),
             "context": count("The most positions that it can read."),
             "seed": count("Decides the basis, noise and decoys."),
         },

@@ -9,119 +9,82 @@ The residual stream has one row per position and three blocks of one-hots:
     layer   query                       key               value            written to
     1       g1 × where I am, one back   g1 × where I am   what I am        before me
     2       g2 × what I am              g2 × before me    g3 × what I am   what I am
+
+That table is toys/induction.toml. This file runs it, or any other toy.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from headsmith.handmade.matrices import AttentionHead, Blocks
+from headsmith.handmade.toy import WHAT, WHERE, Toy
+
 Stream = Float[np.ndarray, "position width"]
 Square = Float[np.ndarray, "position position"]
+
+
+def embed(words: Sequence[str | None], blocks: Blocks) -> Stream:
+    """One row per token. `None` is the start token <s>, which has a place but is no word."""
+    stream = np.zeros((len(words), blocks.width))
+    for position, word in enumerate(words):
+        stream[position, blocks[WHERE]][position] = 1
+        if word is not None:
+            stream[position, blocks[WHAT]][blocks.words[word]] = 1
+    return stream
+
+
+def softmax(
+    scores: Float[np.ndarray, "*rows n"], hard: bool = False
+) -> Float[np.ndarray, "*rows n"]:
+    """If it is `hard`, the highest scores share all the weight."""
+    lead = scores - scores.max(axis=-1, keepdims=True)
+    weights = (lead > -1e-9).astype(float) if hard else np.exp(lead)
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+class Attending(NamedTuple):
+    head: AttentionHead
+    queries: np.ndarray
+    keys: np.ndarray
+    scores: Square
+    pattern: Square
+    output: Stream
+
+
+def attend(stream: Stream, head: AttentionHead, hard: bool = False) -> Attending:
+    queries, keys, values = stream @ head.W_Q, stream @ head.W_K, stream @ head.W_V
+    scores = queries @ keys.T
+    pattern = softmax(np.where(np.tri(len(stream), dtype=bool), scores, -np.inf), hard)
+    return Attending(head, queries, keys, scores, pattern, pattern @ values @ head.W_O)
+
+
+class Run(NamedTuple):
+    blocks: Blocks
+    streams: list[Stream]  # embedded, and then after each layer
+    layers: list[list[Attending]]
+    probabilities: Float[np.ndarray, " vocabulary"]
+
+
+def run(
+    toy: Toy, words: Sequence[str | None], vocabulary: Sequence[str], hard: bool = False
+) -> Run:
+    blocks = Blocks(toy, vocabulary, len(words))
+    streams, layers = [embed(words, blocks)], []
+    for heads in toy.layers:
+        layers.append([attend(streams[-1], blocks.matrices(head), hard) for head in heads])
+        streams.append(sum((head.output for head in layers[-1]), streams[-1]))
+    logits = streams[-1][-1, blocks[WHAT]]
+    return Run(blocks, streams, layers, softmax(logits))
 
 
 class Gains(NamedTuple):
     shift: float  # g1: how sharply layer 1 looks one step back
     match: float  # g2: how sharply layer 2 prefers a matching note
     copy: float  # g3: how loudly the copied token is written
-
-
-class Blocks(NamedTuple):
-    what_i_am: slice
-    before_me: slice
-    where_i_am: slice
-    width: int
-
-    @classmethod
-    def sized(cls, vocabulary: int, positions: int) -> "Blocks":
-        v, width = vocabulary, 2 * vocabulary + positions
-        return cls(slice(0, v), slice(v, 2 * v), slice(2 * v, width), width)
-
-    def read(self, block: slice) -> Float[np.ndarray, "width block"]:
-        """The matrix that picks one block out of the stream. Its transpose writes to the block."""
-        return np.eye(self.width, block.stop - block.start, k=-block.start)
-
-
-@dataclass(frozen=True)
-class AttentionHead:
-    W_Q: Float[np.ndarray, "width key"]
-    W_K: Float[np.ndarray, "width key"]
-    W_V: Float[np.ndarray, "width value"]
-    W_O: Float[np.ndarray, "value width"]
-
-
-def previous_token_head(blocks: Blocks, gains: Gains, back: int = 1) -> AttentionHead:
-    """The shift: position p asks for position p - 1, and notes the token that it finds."""
-    where = blocks.read(blocks.where_i_am)
-    moved_back = np.zeros_like(where)
-    moved_back[:, :-back] = where[:, back:]
-    return AttentionHead(
-        W_Q=gains.shift * moved_back,
-        W_K=gains.shift * where,
-        W_V=blocks.read(blocks.what_i_am),
-        W_O=blocks.read(blocks.before_me).T,
-    )
-
-
-def induction_head(blocks: Blocks, gains: Gains) -> AttentionHead:
-    """The match and the copy: find whose note names my token, and write that one's token."""
-    what = blocks.read(blocks.what_i_am)
-    return AttentionHead(
-        W_Q=gains.match * what,
-        W_K=gains.match * blocks.read(blocks.before_me),
-        W_V=gains.copy * what,
-        W_O=what.T,
-    )
-
-
-def embed(ids: Sequence[int | None], blocks: Blocks) -> Stream:
-    """One row per token. `None` is the start token <s>, which has a place but is no word."""
-    stream = np.zeros((len(ids), blocks.width))
-    for position, token in enumerate(ids):
-        stream[position, blocks.where_i_am][position] = 1
-        if token is not None:
-            stream[position, blocks.what_i_am][token] = 1
-    return stream
-
-
-def softmax(scores: Float[np.ndarray, "*rows n"]) -> Float[np.ndarray, "*rows n"]:
-    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
-
-
-class Layer(NamedTuple):
-    head: AttentionHead
-    queries: np.ndarray
-    keys: np.ndarray
-    scores: Square
-    pattern: Square
-    stream: Stream  # after the layer has added its output
-
-
-def attend(stream: Stream, head: AttentionHead) -> Layer:
-    queries, keys, values = stream @ head.W_Q, stream @ head.W_K, stream @ head.W_V
-    scores = queries @ keys.T
-    pattern = softmax(np.where(np.tri(len(stream), dtype=bool), scores, -np.inf))
-    return Layer(head, queries, keys, scores, pattern, stream + pattern @ values @ head.W_O)
-
-
-class Run(NamedTuple):
-    blocks: Blocks
-    embedded: Stream
-    layers: tuple[Layer, Layer]
-    probabilities: Float[np.ndarray, " vocabulary"]
-
-
-def run(ids: Sequence[int | None], vocabulary: int, gains: Gains) -> Run:
-    blocks = Blocks.sized(vocabulary, len(ids))
-    embedded = embed(ids, blocks)
-    first = attend(embedded, previous_token_head(blocks, gains))
-    second = attend(first.stream, induction_head(blocks, gains))
-    logits = second.stream[-1, blocks.what_i_am]
-    return Run(blocks, embedded, (first, second), softmax(logits))
 
 
 def default_gains(length: int, vocabulary: int) -> Gains:

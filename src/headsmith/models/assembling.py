@@ -27,6 +27,11 @@ class LayerWeights:
     W_V: np.ndarray
     W_O: np.ndarray  # head × d_head × width
 
+    @classmethod
+    def zeros(cls, heads: int, key_heads: int, width: int, d_head: int) -> "LayerWeights":
+        W_Q, W_K, W_V = (np.zeros((n, width, d_head)) for n in (heads, key_heads, key_heads))
+        return cls(W_Q, W_K, W_V, np.zeros((heads, d_head, width)))
+
 
 @dataclass(frozen=True)
 class Blueprint:
@@ -38,7 +43,7 @@ class Blueprint:
     unembedding: np.ndarray  # token × width
     norm_gain: float
     context: int
-    rotary_base: float
+    rotary_base: float | None
 
 
 def word_tokenizer(words: Sequence[str]) -> Any:

@@ -1,6 +1,6 @@
 """The truth about a planted circuit."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import TypeAdapter, model_validator
 
@@ -23,10 +23,13 @@ class Build(Result):
     family: str
     fingerprint: str
     options: dict[str, str | int | float | bool | list[str] | None]
-    gains: tuple[float, float, float]
+    gains: tuple[float, float, float] | None
     noise_size: float  # the standard deviation added to each weight
-    copy_accuracy: float
-    circuit: Planted
+    copy_accuracy: float | None  # null if there are too few words for a probe
+    circuit: Planted | None  # null for a toy, whose truth is its own file
+    toy: dict[str, Any] | None = None
+    # The most that a probability differed from the trace's, on random sequences.
+    largest_difference: float | None = None
 
     @model_validator(mode="after")
     def _has_a_shape(self) -> Self:

@@ -16,12 +16,12 @@ from headsmith.results.graft import Graft
 from headsmith.results.model_trace import ModelTrace
 from headsmith.results.scan import Scan
 from headsmith.results.timeline import Timeline
-from headsmith.results.trace import Trace
+from headsmith.results.trace import ToyFile, Trace
 from headsmith.results.train import Training
 
 KINDS: dict[str, type[Result]] = {
     kind.model_fields["kind"].default: kind
-    for kind in (Trace, Scan, Ablation, Finding, Build, Graft, Training, Timeline)
+    for kind in (Trace, Scan, Ablation, Finding, Build, Graft, Training, Timeline, ToyFile)
 }
 
 
@@ -29,13 +29,17 @@ def _current(document: dict[str, Any]) -> dict[str, Any]:
     """Format 1 keeps every figure, and its copy scores are labelled with what they measured."""
     if document["format"] == FORMAT:
         return document
-    for holder in (document.get("likeness"), document if document["kind"] == "timeline" else None):
-        if isinstance(holder, dict):
-            holder["copy_among"] = "probe tokens"
-    more = document.get("more_examples")
-    for inner in (document, document.get("toy"), *(more if isinstance(more, list) else ())):
-        if isinstance(inner, dict):
-            inner["format"] = FORMAT
+    document["format"] = FORMAT
+    if document["kind"] in ("find", "timeline"):
+        document.get("likeness", document)["copy_among"] = "probe tokens"
+    for inner in (*document.get("more_examples", ()), *filter(None, [document.get("toy")])):
+        _current(inner)
+    if excerpt := document.get("excerpt"):  # its two heads' dimensions went without saying
+        axes = [[f"#{position}" for position in excerpt["positions"]], excerpt["words"]]
+        for depth, head in enumerate(excerpt["layers"], start=1):
+            head |= {"layer": depth, "axes": axes[depth - 1]}
+        for block in excerpt["weights"]:
+            block["axes"] = axes[block["block"] != "where_i_am"]
     return document
 
 
@@ -59,6 +63,8 @@ def read(path: PathLike) -> Result:
     try:
         real = document["kind"] == "trace" and "model" in document
         return (ModelTrace if real else KINDS[document["kind"]]).model_validate(_current(document))
+    except (AttributeError, LookupError, TypeError) as error:
+        raise HeadsmithError(f"{path} is damaged. Run the command again to replace it.") from error
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))

@@ -1,6 +1,6 @@
 """One sequence followed through the hand-built circuit."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from headsmith.results.base import Record, Result
 
@@ -8,31 +8,31 @@ Table = list[list[float]]
 BLOCK_NAMES = {"what_i_am": "what I am", "before_me": "before me", "where_i_am": "where I am"}
 
 
-class StreamExcerpt(Record):
-    """Rows are the excerpt's positions; columns are its words, or its positions."""
-
-    what_i_am: Table
-    before_me: Table
-    where_i_am: Table
+# By block. Rows are the excerpt's positions; columns are its words, or its positions.
+StreamExcerpt = dict[str, Table]
 
 
-class LayerExcerpt(Record):
-    """What the last position does in one layer."""
+class HeadExcerpt(Record):
+    """What the last position does in one head."""
 
+    layer: int  # from 1
+    axes: list[str]  # the head's dimensions that are shown
     query: list[float]
     keys: Table
     scores: list[float]
     weights: list[float]
-    stream: StreamExcerpt
+    stream: StreamExcerpt | None  # after the layer, with its last head
 
 
 class WeightBlock(Record):
-    """The only block of a matrix that is not zero."""
+    """A block of a matrix that is not zero."""
 
     layer: int
+    head: int = 0
     matrix: str
     block: str
     shape: tuple[int, int]
+    axes: list[str]
     values: Table
 
 
@@ -41,8 +41,8 @@ class Excerpt(Record):
 
     positions: list[int]
     words: list[str]
-    embedded: StreamExcerpt | None = None  # hard attention has no stream
-    layers: list[LayerExcerpt] = []
+    embedded: StreamExcerpt | None = None  # the stock toy's hard form has no stream
+    layers: list[HeadExcerpt] = []
     weights: list[WeightBlock] = []
 
 
@@ -60,7 +60,8 @@ class Trace(Result):
     continuations: dict[str, int]
     match_positions: list[int]
     probabilities: dict[str, float]
-    attention: list[float]
+    attention: list[float]  # the last row of the last layer's first head
+    circuit: dict[str, Any] | None = None  # as in a toy file, if one was given
     excerpt: Excerpt
     more_examples: list["Trace"] = []
 
@@ -68,3 +69,12 @@ class Trace(Result):
     def labels(self) -> list[str]:
         """The token at each position."""
         return ["<s>", *self.tokens] if self.bos else self.tokens
+
+
+class ToyFile(Result):
+    """A toy's file, or with none named the list of those that ship."""
+
+    kind: Literal["toy"] = "toy"
+    name: str | None
+    text: str
+    circuit: dict[str, Any] | None

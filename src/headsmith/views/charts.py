@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from headsmith.handmade.circuit import softmax
 from headsmith.results.base import Estimate
 from headsmith.views.text import inert, legible
 
@@ -178,9 +179,7 @@ def trained_matrix(
     """A dot marks a faint row's largest entry, so that its shape still shows."""
     if part == "shift":  # it is stored after its softmax
         return matrix(part, excerpt, tokens, title, height)
-    scores = np.array(excerpt)
-    weights = np.exp(scores - scores.max(1, keepdims=True))
-    weights /= weights.sum(1, keepdims=True)
+    weights = softmax(np.array(excerpt))
     spec = matrix(part, weights, tokens, title, height)
     names = spec["data"][0]["x"]
     faint = [n for n, row in enumerate(weights) if row.min() < row.max() < 0.5]

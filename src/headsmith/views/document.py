@@ -117,6 +117,7 @@ class Playground(Block):
     gains: Sequence[float] | None = None
     hard: bool = False
     bos: bool = True
+    toy: Mapping[str, Any] | None = None  # as in a file; with none, the stock one
 
 
 @dataclass
@@ -162,3 +163,4 @@ class Document(Block):
     subject: str  # the model or folder
     setting: str
     blocks: Sequence[Section | None]
+    verbatim: str = ""  # all that the terminal prints, where that is to be saved as a file

@@ -14,6 +14,7 @@ from headsmith.views.document import (
     Block,
     Choice,
     Detail,
+    Document,
     Facts,
     Group,
     Prose,
@@ -29,21 +30,22 @@ _MARKS = {"attended": ("⟨", "⟩"), "current": ("[", "]"), "next": (" →", ""
 
 def show(result: Result) -> None:
     console = Console()
-    if console.is_terminal:
-        console.print(*_parts(result), sep="\n")
+    if console.is_terminal and result.kind != "toy":
+        console.print(*_parts(document_of(result)), sep="\n")
     else:
         console.out(as_text(result, console.width), end="", highlight=False)
 
 
 def as_text(result: Result, width: int = 100) -> str:
-    buffer = io.StringIO()
+    document, buffer = document_of(result), io.StringIO()
+    if document.verbatim:
+        return "\n".join(map(inert, document.verbatim.expandtabs(4).split("\n")))
     console = Console(file=buffer, width=width, color_system=None, force_jupyter=False)
-    console.print(*_parts(result), sep="\n")
+    console.print(*_parts(document), sep="\n")
     return re.sub(" +\n", "\n", buffer.getvalue())  # tables pad their last column
 
 
-def _parts(result: Result) -> Iterator[RenderableType]:
-    document = document_of(result)
+def _parts(document: Document) -> Iterator[RenderableType]:
     yield Text.assemble((inert(document.subject), "bold"), inert(f": {document.setting}"))
     for number, section in enumerate(s for s in document.every(Section) if s.brief):
         before = None

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from headsmith.analysis.likeness.contexts import FACTORS, Contexts
-from headsmith.handmade import circuit
+from headsmith.handmade import matrices
+from headsmith.handmade.toy import Toy
 from headsmith.heads import Head
 from headsmith.models.attention import INPUTS
 from headsmith.models.paths import Paths
@@ -130,13 +131,11 @@ def _shares(W: Tensor, bases: dict[str, Tensor], joint: Tensor) -> Shares:
 
 
 def _toy_tables() -> dict[str, dict[str, Shares]]:
-    blocks, gains = circuit.Blocks.sized(2, 3), circuit.Gains(1, 1, 1)
-    bases = {name: torch.from_numpy(blocks.read(getattr(blocks, name))) for name in FACTORS}
+    toy = Toy.read("induction")
+    blocks = matrices.Blocks(toy, "ab", 3)
+    bases = {name: torch.from_numpy(blocks.read(name)) for name in FACTORS}
     joint = torch.cat(list(bases.values()), 1)
-    heads = {
-        "previous_token": circuit.previous_token_head(blocks, gains),
-        "induction": circuit.induction_head(blocks, gains),
-    }
+    heads = {head.name.replace(" ", "_"): blocks.matrices(head) for (head,) in toy.layers}
     return {
         role: {
             name: _shares(torch.from_numpy(W.T if name == "W_O" else W), bases, joint)

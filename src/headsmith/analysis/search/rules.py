@@ -21,7 +21,8 @@ SIDE_EDGE = 0.1  # a query or value edge; noise alone makes some of 0.06
 
 # How many tokens must match
 ATTENDS = 0.5  # of its most at any length: with as much, a head has the tokens that it needs
-CARRIED = 0.2  # of the attention that the token before last wins, for a head that brings it
+WON = 0.1  # attention that the token before last must win, for its way to be traced
+CARRIED = 0.2  # of that, for a head that brings it; and clearly half as much
 
 # Supporting heads
 SCREEN_ALL = 48  # with no more heads than this left over, every one is tried

@@ -1,11 +1,14 @@
 """From heads over named blocks to the weights of a real architecture, norms and all."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from headsmith.making.planting.design import DECOYS
-from headsmith.making.planting.heads import PlantedHeads
+from headsmith.handmade.matrices import Blocks
+from headsmith.handmade.toy import WHAT, WHERE
 from headsmith.models.assembling import SPECIAL, Blueprint, LayerWeights
 
 # The constant is stored this large, so every position has nearly the same length and each norm
@@ -13,61 +16,71 @@ from headsmith.models.assembling import SPECIAL, Blueprint, LayerWeights
 _BALLAST = 300.0
 
 
+class Axes(NamedTuple):
+    write: np.ndarray  # named coordinates → the stream
+    read: np.ndarray  # and back
+
+
+def spread_axes(named: int, width: int, basis: str, seed: int) -> Axes:
+    """Orthogonal, with the constant in every dimension. Each sums to zero, to suit LayerNorm."""
+    ones = np.ones(width)
+    if basis == "random":
+        random = np.random.default_rng([seed, 1])
+        axes = np.linalg.qr(np.c_[ones, random.normal(size=(width, named))])[0][:, 1:]
+    else:  # a Householder reflection takes a spare axis to all ones, and barely moves the rest
+        normal = ones / math.sqrt(width) - np.eye(width)[-1]
+        axes = (np.eye(width) - 2 * np.outer(normal, normal) / (normal @ normal))[:, :named]
+    sizes = np.r_[np.ones(named - 1), _BALLAST]
+    return Axes((axes * sizes).T, axes / sizes)
+
+
+def exact_axes(named: int, width: int, basis: str, seed: int, ballast: float) -> Axes:
+    """The constant has two dimensions to itself, so any size of it leaves the rest unblurred.
+
+    The last dimension stays zero. Reading each against that one undoes LayerNorm's centring.
+    """
+    write, size = np.zeros((named, width)), named - 1
+    noise = np.random.default_rng([seed, 1]).normal(size=(size, size))
+    write[:size, :size] = np.linalg.qr(noise)[0] if basis == "random" else np.eye(size)
+    write[-1, -3:-1] = ballast / math.sqrt(2), -ballast / math.sqrt(2)
+    read = write.T / np.square(write).sum(1)
+    read[-1] = -read.sum(0)
+    return Axes(write, read)
+
+
+@dataclass(frozen=True)
 class StreamLayout:
-    def __init__(self, planted: PlantedHeads) -> None:
-        self.planted, design = planted, planted.design
-        padded = design.heads * math.ceil((planted.blocks.width + 1) / design.heads)
-        self.width = padded if planted.rotary else design.heads * planted.d_head
-        self.write, self.read = self._basis()
-        self.layers = [self._layer(n) for n in range(design.layers)]
+    blocks: Blocks  # the last is a constant 1
+    layers: list[LayerWeights]
+    axes: Axes
+    seed: int = 0
+    rotary: tuple[int, float] | None = None  # the context and the base; or positions are learned
+    special_logit: float = 0.0
+    also_logits: Sequence[str] = ()  # blocks that are added to what_i_am
 
-    def _basis(self) -> tuple[np.ndarray, np.ndarray]:
-        """Named coordinates → the stream, and back. Every write sums to zero, to suit LayerNorm."""
-        named, width, ones = self.planted.blocks.width, self.width, np.ones(self.width)
-        if self.planted.design.basis == "random":
-            random = np.random.default_rng([self.planted.design.seed, 1])
-            axes = np.linalg.qr(np.c_[ones, random.normal(size=(width, named))])[0][:, 1:]
-        else:  # a Householder reflection takes a spare axis to all ones, and barely moves the rest
-            normal = ones / math.sqrt(width) - np.eye(width)[-1]
-            axes = (np.eye(width) - 2 * np.outer(normal, normal) / (normal @ normal))[:, :named]
-        sizes = np.r_[np.ones(named - 1), _BALLAST]
-        return (axes * sizes).T, axes / sizes
-
-    def _layer(self, layer: int) -> LayerWeights:
-        planted, design = self.planted, self.planted.design
-        shape = (planted.blocks.width, planted.d_head)
-        W_Q, W_K, W_V = (
-            np.zeros((n, *shape)) for n in (design.heads, design.kv_heads, design.kv_heads)
-        )
-        W_O = np.zeros((design.heads, *shape[::-1]))
-        here = [place for place in planted.roles if place.layer == layer]
-        for place in sorted(here, key=lambda place: planted.roles[place] not in DECOYS):
-            head, group = planted.head(place), place.number // (design.heads // design.kv_heads)
-            W_Q[place.number], W_O[place.number] = head.W_Q, head.W_O
-            # A shared key holds position and token in different dimensions. Members come last,
-            # so a shared value is theirs.
-            W_K[group], W_V[group] = np.where(head.W_K != 0, head.W_K, W_K[group]), head.W_V
-        return LayerWeights(W_Q, W_K, W_V, W_O)
-
-    def blueprint(self, noise: float) -> Blueprint:
+    def blueprint(self, noise: float = 0.0) -> Blueprint:
         """The same seed gives the same noise at every size, so accuracy falls smoothly with it."""
-        planted = self.planted
-        random = np.random.default_rng([planted.design.seed, 2])
+        random, (write, read) = np.random.default_rng([self.seed, 2]), self.axes
 
         def noisy(W: np.ndarray) -> np.ndarray:
             return W + noise * random.standard_normal(W.shape, dtype=np.float32) if noise else W
 
         def placed(layer: LayerWeights) -> LayerWeights:
-            W_Q, W_K, W_V = (self.read @ noisy(W) for W in (layer.W_Q, layer.W_K, layer.W_V))
-            return LayerWeights(W_Q, W_K, W_V, noisy(layer.W_O)[..., :-1] @ self.write[:-1])
+            W_Q, W_K, W_V = (read @ noisy(W) for W in (layer.W_Q, layer.W_K, layer.W_V))
+            return LayerWeights(W_Q, W_K, W_V, noisy(layer.W_O)[..., :-1] @ write[:-1])
 
-        tokens, positions, unembedding = planted.embeddings(len(SPECIAL))
+        blocks, special = self.blocks, len(SPECIAL)  # special tokens are no word
+        tokens = np.pad(blocks.read(WHAT).T, ((special, 0), (0, 0)))
+        unembedding = tokens.copy()
+        tokens[:, -1], unembedding[:special, -1] = 1, self.special_logit
+        for name in self.also_logits:
+            unembedding[special:] += blocks.read(name).T
         return Blueprint(
-            embedding=tokens @ self.write,
-            positions=None if positions is None else positions @ self.write,
-            layers=[placed(layer) for layer in self.layers],
-            unembedding=unembedding @ self.read.T,
-            norm_gain=_BALLAST / math.sqrt(self.width),
-            context=planted.design.context,
-            rotary_base=planted.rotary_base,
+            embedding=tokens @ write,
+            positions=None if self.rotary else blocks.read(WHERE).T[: blocks.length] @ write,
+            layers=list(map(placed, self.layers)),
+            unembedding=unembedding @ read.T,
+            norm_gain=float(np.linalg.norm(write[-1])) / math.sqrt(len(read)),
+            context=self.rotary[0] if self.rotary else blocks.length,
+            rotary_base=self.rotary[1] if self.rotary else None,
         )

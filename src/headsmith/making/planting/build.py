@@ -1,11 +1,12 @@
 """Plant a circuit, check that it copies, and save it with the truth about it."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 from headsmith.analysis.experiment import run_experiment
 from headsmith.heads import names_of
-from headsmith.making.planting.blueprint import StreamLayout
+from headsmith.making.planting.blueprint import StreamLayout, spread_axes
 from headsmith.making.planting.design import Design
 from headsmith.making.planting.heads import PlantedHeads
 from headsmith.models.assembling import assemble, save_checkpoint, word_tokenizer
@@ -22,7 +23,17 @@ _SEQUENCES = 48
 
 def build(design: Design, out: Path) -> Build:
     planted = PlantedHeads(design)
-    layout, tokenizer = StreamLayout(planted), word_tokenizer(design.words)
+    tokenizer = word_tokenizer(design.words)
+    named, count = planted.blocks.width, design.heads
+    width = count * (math.ceil((named + 1) / count) if planted.rotary else planted.d_head)
+    layout = StreamLayout(
+        planted.blocks,
+        planted.layers(),
+        spread_axes(named, width, design.basis, design.seed),
+        design.seed,
+        (design.context, planted.rotary_base) if planted.rotary else None,
+        also_logits=[name for name in planted.blocks.kinds if name == "answer"],
+    )
 
     def made(noise: float) -> tuple[Any, Model]:
         network = assemble(layout.blueprint(noise))
@@ -32,7 +43,7 @@ def build(design: Design, out: Path) -> Build:
     for _ in tracked(range(8 if design.noise else 0), "Finding the noise that the circuit bears"):
         middle = (low * high) ** 0.5
         low, high = (
-            (middle, high) if _accuracy(made(middle)[1]) >= _LEAST_ACCURACY else (low, middle)
+            (middle, high) if copy_accuracy(made(middle)[1]) >= _LEAST_ACCURACY else (low, middle)
         )
     network, model = made(design.noise * low)
     heads = {name: names_of(getattr(design, name)) for name in ("previous", "induction")}
@@ -46,14 +57,14 @@ def build(design: Design, out: Path) -> Build:
         },
         gains=planted.gains,
         noise_size=design.noise * low,
-        copy_accuracy=_accuracy(model),
+        copy_accuracy=copy_accuracy(model),
         circuit=design.truth(),
     )
     save_checkpoint(network, tokenizer, out)
     return result
 
 
-def _accuracy(model: Model) -> float:
+def copy_accuracy(model: Model) -> float:
     probes = Settings(sequences=_SEQUENCES).fitted(model.vocabulary, model.context).draw()
     with model.at_work():
         return float(run_experiment(model, probes, record=False).intact.accuracy.mean())

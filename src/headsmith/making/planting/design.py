@@ -17,7 +17,7 @@ OTHER_ROUTE = {
     "value_note": "notes the token 2 back",
     "copier": "finds the current token 3 back, and copies the note from 2 back",
 }
-_MOST_WEIGHTS = 50_000_000
+MOST_WEIGHTS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Design:
         size = max(self.context * (self.positions == "learned"), 2 * len(self.words))
         if not 16 <= len(self.words) <= 512:
             return f"--vocab has {len(self.words)} words. Give from 16 to 512, or their number."
-        if 4 * self.layers * self.heads * size * max(self.heads, 3) * size > 4 * _MOST_WEIGHTS:
+        if 4 * self.layers * self.heads * size * max(self.heads, 3) * size > 4 * MOST_WEIGHTS:
             return "That model would be too large. Lower --heads, --context or --vocab."
         if self.heads % self.kv_heads:
             return (

@@ -6,10 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from headsmith.handmade import circuit
-from headsmith.handmade.circuit import AttentionHead
+from headsmith.handmade.induction import induction_toy
+from headsmith.handmade.matrices import AttentionHead, Axis, Blocks
 from headsmith.handmade.rotary import turned_back
+from headsmith.handmade.toy import WHAT, Term
 from headsmith.heads import Head
-from headsmith.making.planting.design import INDUCTION_LIKE, Design
+from headsmith.making.planting.design import DECOYS, INDUCTION_LIKE, Design
+from headsmith.models.assembling import LayerWeights
 from headsmith.probes.repeats import LENGTH
 
 _SUPPRESSION = 0.1  # of what the members write together, for each suppressor
@@ -26,22 +29,15 @@ class PlantedHeads:
     def __init__(self, design: Design) -> None:
         self.design, self.roles = design, design.roles()
         size, self.rotary = len(design.words), design.positions == "rotary"
-        kinds = set(self.roles.values())
+        roles = set(self.roles.values())
         matching = ("induction", "copier", *INDUCTION_LIKE)
         layers = {head.layer for head, role in self.roles.items() if role in matching}
         self.last_match = max(layers)
         needed = {
             "answer": len(layers) > 1,
-            "note": "copier" in kinds,
-            "unread": bool(kinds & {"previous", "offset"}),
+            "note": "copier" in roles,
+            "unread": bool(roles & {"previous", "offset"}),
         }
-        toy = circuit.Blocks.sized(size, 0 if self.rotary else design.context)
-        names = [name for name in needed if needed[name]]
-        self.extra = {
-            name: slice(toy.width + n * size, toy.width + (n + 1) * size)
-            for n, name in enumerate(names)
-        }
-        self.blocks = toy._replace(width=toy.width + len(names) * size + 1)  # the constant is last
         # Just enough for 99%, so that a head at half strength is not enough alone.
         self.gains = circuit.Gains(
             shift=math.sqrt(math.log(1e4 * design.context)),
@@ -50,28 +46,30 @@ class PlantedHeads:
         )
         # Of the rotary planes, the fastest third carry the shift and the rest barely turn.
         self.fast = max(8, math.ceil(size / 4))
+        self.toy = induction_toy(self.gains._replace(copy=1))
+        extra: dict[str, Axis] = {name: "token" for name in needed if needed[name]}
+        length = 0 if self.rotary else design.context
+        self.blocks = Blocks(self.toy, design.words, length, extra | {"constant": 1})
         self.rotary_base = (50.0 * design.context) ** 3
         smallest = max(size, design.context, math.ceil((self.blocks.width + 1) / design.heads))
         self.d_head = 6 * self.fast if self.rotary else smallest
 
     def head(self, place: Head) -> AttentionHead:
         """Gains on values go in W_O, so that heads which share a key and value can differ."""
-        role, blocks = self.roles[place], self.blocks
-        answer = blocks.what_i_am if place.layer == self.last_match else self.extra.get("answer")
+        role = self.roles[place]
+        answer = WHAT if place.layer == self.last_match else "answer"
         if role == "previous_token":
-            return self._noting(1, blocks.before_me, self._part(place, self.design.previous))
+            return self._noting(1, "before_me", self._part(place, self.design.previous))
         if role in ("previous", "offset"):
             period = min(LENGTH, self.design.context // 3)  # passes for induction on classic probes
-            return self._noting(1 if role == "previous" else period - 1, self.extra["unread"])
+            return self._noting(1 if role == "previous" else period - 1, "unread")
         if role == "key_note":
-            return self._noting(3, blocks.before_me)
+            return self._noting(3, "before_me")
         if role == "value_note":
-            return self._noting(2, self.extra["note"])
-        assert answer is not None
+            return self._noting(2, "note")
         if role == "copier":
-            note = self._padded(blocks.read(self.extra["note"]))
-            return replace(self._matching(answer, self.gains.copy), W_V=note)
-        return self._matching(answer, self._copy_gain(place))
+            return self._matching("note", answer, self.gains.copy)
+        return self._matching(WHAT, answer, self._copy_gain(place))
 
     def _part(self, place: Head, group: list[Head]) -> np.ndarray:
         """For each word, how much of the work this member of the group does."""
@@ -97,8 +95,10 @@ class PlantedHeads:
         W_Q, W_K, W_V, W_O = map(self._padded, (toy.W_Q, toy.W_K, toy.W_V, toy.W_O.T * gain))
         return AttentionHead(W_Q, W_K, W_V, W_O.T)
 
-    def _noting(self, back: int, into: slice, gain: np.ndarray | float = 1.0) -> AttentionHead:
-        toy = circuit.previous_token_head(self.blocks._replace(before_me=into), self.gains, back)
+    def _noting(self, back: int, into: str, gain: np.ndarray | float = 1.0) -> AttentionHead:
+        (head,) = self.toy.layers[0]
+        query = [replace(head.query[0], back=back)]
+        toy = self.blocks.matrices(replace(head, query=query, output=[Term(into)]))
         if self.rotary:
             toy = replace(toy, W_Q=self._phases(back), W_K=self._phases(0))
         return self._finished(toy, gain)
@@ -112,21 +112,27 @@ class PlantedHeads:
         W[-1, : self.fast], W[-1, planes : planes + self.fast] = vector.real, vector.imag
         return W
 
-    def _matching(self, into: slice, gain: np.ndarray | float) -> AttentionHead:
-        toy = circuit.induction_head(self.blocks, self.gains._replace(copy=1))
-        toy = replace(toy, W_O=self.blocks.read(into).T)
+    def _matching(self, value: str, into: str, gain: np.ndarray | float) -> AttentionHead:
+        (head,) = self.toy.layers[1]
+        toy = self.blocks.matrices(replace(head, value=[Term(value)], output=[Term(into)]))
         if self.rotary:
             still = np.eye(self.d_head)[np.arange(self.d_head) % (self.d_head // 2) >= self.fast]
             still = still[: len(self.design.words)]
             toy = replace(toy, W_Q=toy.W_Q @ still, W_K=toy.W_K @ still)
         return self._finished(toy, gain)
 
-    def embeddings(self, special: int) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        """Of tokens, of positions, and the unembedding. Special tokens are no word."""
-        blocks = self.blocks
-        words = np.pad(blocks.read(blocks.what_i_am).T, ((special, 0), (0, 0)))
-        tokens, unembedding = words.copy(), words.copy()
-        tokens[:, -1] = 1
-        if "answer" in self.extra:
-            unembedding[special:] += blocks.read(self.extra["answer"]).T
-        return tokens, None if self.rotary else blocks.read(blocks.where_i_am).T, unembedding
+    def layers(self) -> list[LayerWeights]:
+        return [self._layer(n) for n in range(self.design.layers)]
+
+    def _layer(self, layer: int) -> LayerWeights:
+        design = self.design
+        found = LayerWeights.zeros(design.heads, design.kv_heads, self.blocks.width, self.d_head)
+        here = [place for place in self.roles if place.layer == layer]
+        for place in sorted(here, key=lambda place: self.roles[place] not in DECOYS):
+            head, group = self.head(place), place.number // (design.heads // design.kv_heads)
+            found.W_Q[place.number], found.W_O[place.number] = head.W_Q, head.W_O
+            # A shared key holds position and token in different dimensions. Members come last,
+            # so a shared value is theirs.
+            found.W_K[group] = np.where(head.W_K != 0, head.W_K, found.W_K[group])
+            found.W_V[group] = head.W_V
+        return found

@@ -5,12 +5,13 @@ from typing import Any
 
 from headsmith.results.base import ModelResult, Result
 from headsmith.results.model_trace import ModelTrace
-from headsmith.views.accounts import find, making, measures, timeline, tracing
+from headsmith.views.accounts import find, making, measures, model_trace, timeline, toy
 from headsmith.views.document import Document, Prose, Section
 from headsmith.views.text import listed
 
 _BY_KIND: dict[str, Callable[[Any], Document]] = {
-    "trace": tracing.of_toy,
+    "trace": toy.of_trace,
+    "toy": toy.of_file,
     "scan": measures.of_scan,
     "ablate": measures.of_ablation,
     "find": find.of_finding,
@@ -22,7 +23,7 @@ _BY_KIND: dict[str, Callable[[Any], Document]] = {
 
 
 def document_of(result: Result) -> Document:
-    account: Any = tracing.of_model if isinstance(result, ModelTrace) else _BY_KIND[result.kind]
+    account: Any = model_trace.of_model if isinstance(result, ModelTrace) else _BY_KIND[result.kind]
     document: Document = account(result)
     first = next(section for section in document.every(Section) if section.brief)
     first.blocks = [*(Prose(text, "warning") for text in _cautions(result)), *first.blocks]

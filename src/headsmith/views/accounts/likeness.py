@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from headsmith.handmade.circuit import default_gains, softmax
+from headsmith.handmade.induction import three_matrices
 from headsmith.results.find import Finding
 from headsmith.results.likeness import Likeness, Shares, Shift, TokenMatrix
 from headsmith.results.trace import BLOCK_NAMES
@@ -52,9 +54,11 @@ def _menu(
 ) -> Iterator[Block]:
     """`trained` has an excerpt and a caption for each option."""
     size, tokens = len(next(iter(trained.values()))[0]), likeness.token_labels
-    ideal = np.eye(size, k=-1 if part == "shift" else 0)
-    ideal[0, 0] = 1  # position 0 has only itself to attend to
-    spec = charts.matrix(part, ideal, tokens, f"Hand-built {part}")
+    scores = three_matrices(size, default_gains(size, size))[part]
+    seen = np.tri(size, dtype=bool) if part == "shift" else True  # no position sees a later one
+    spec = charts.matrix(
+        part, softmax(np.where(seen, scores, -np.inf)), tokens, f"Hand-built {part}"
+    )
     hand_built = Figure(f"{part}: hand-built", spec, _HAND_BUILT[part])
     options: dict[str, list[Block | None]] = {}
     for name, (excerpt, caption) in trained.items():

@@ -1,18 +1,49 @@
 """A planted circuit, a graft and a training run."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from headsmith.results.build import Build
+from headsmith.handmade.toy import Toy
+from headsmith.results.build import Build, Planted
 from headsmith.results.graft import Graft, Standing
 from headsmith.results.train import Training
 from headsmith.views import charts
 from headsmith.views.accounts import shared
-from headsmith.views.document import Document, Facts, Figure, Playground, Prose, Row, Section, Table
-from headsmith.views.text import counted, listed, spoken
+from headsmith.views.document import (
+    Block,
+    Document,
+    Facts,
+    Figure,
+    Playground,
+    Prose,
+    Row,
+    Section,
+    Table,
+)
+from headsmith.views.text import counted, listed, number, spoken
 
 
 def of_build(build: Build) -> Document:
-    circuit, options = build.circuit, build.options
+    options, blocks = dict(build.options), list[Block]()
+    if build.circuit:
+        blocks += _planted(build.circuit, options)
+    if build.toy:
+        del options["layers"]  # the toy says how many
+        said = f"On random sequences its probabilities are within {build.largest_difference:.1g} "
+        blocks += [
+            Prose(f"{said}of the trace's. Other heads do nothing."),
+            shared.toy_table(Toy(**build.toy)),
+        ]
+    sections = [
+        Section("answer", "What was planted", blocks),
+        shared.repeat_section(build, [], {"out": build.out, **options}),
+        shared.playground_section(Playground(toy=build.toy)),
+    ]
+    setting = f"a {build.family} checkpoint with copy accuracy {number(build.copy_accuracy)}"
+    return Document("A planted circuit", build.out, setting, sections)
+
+
+def _planted(circuit: Planted, options: Mapping[str, Any]) -> list[Block]:
     layers, heads = (int(str(options[name])) for name in ("layers", "heads"))
     places = {f"{layer}.{number}": 0.0 for layer in range(layers) for number in range(heads)}
     members = [*circuit.previous_token_heads, *circuit.induction_heads, *circuit.other_route]
@@ -29,18 +60,11 @@ def of_build(build: Build) -> Document:
         "Decoys": listed(f"{head} ({kind})" for head, kind in circuit.decoys.items()),
         "find should say": circuit.verdict,
     }
-    planted = [
+    return [
         Facts(facts),
         Figure("planted heads", spec, "Where the heads are."),
         Table("edges", [edge.model_dump() for edge in circuit.edges], brief=[]),
     ]
-    sections = [
-        Section("answer", "What was planted", planted),
-        shared.repeat_section(build, [], {"out": build.out, **options}),
-        shared.playground_section(Playground()),
-    ]
-    setting = f"a {build.family} checkpoint with copy accuracy {build.copy_accuracy:.2f}"
-    return Document("A planted induction circuit", build.out, setting, sections)
 
 
 def of_training(run: Training) -> Document:

@@ -4,12 +4,14 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from headsmith.handmade.toy import PARTS, Toy
 from headsmith.probes.pools import COMMON
 from headsmith.probes.task import ROLES
 from headsmith.results.ablation import Effect
 from headsmith.results.base import ModelRecord, ModelResult, ProbeRecord, Result
 from headsmith.results.scan import Scored
 from headsmith.results.scores import HeadScores
+from headsmith.results.text import TextStudy
 from headsmith.views.charts import head_map
 from headsmith.views.document import (
     Attention,
@@ -115,10 +117,20 @@ def head_section(
 
 def playground_section(playground: Playground) -> Section:
     intro = Prose(
-        "The hand-built circuit, live. Type any sequence, step through the layers, and turn "
-        "the gains down to see it fail."
+        "The hand-built circuit, live. Type any sequence, step through the heads, and edit them "
+        "to see what breaks."
     )
     return Section("playground", "Playground", [intro, playground], brief=False)
+
+
+def toy_table(toy: Toy) -> Table:
+    records = [
+        {"head": f"{layer}.{number}", "name": head.name}
+        | {part: ", ".join(term.block for term in getattr(head, part)) for part in PARTS}
+        for layer, heads in enumerate(toy.layers)
+        for number, head in enumerate(heads)
+    ]
+    return Table("toy", records)
 
 
 def probe_options(probes: ProbeRecord) -> dict[str, object]:
@@ -146,7 +158,7 @@ def repeat_section(
             "Weights": model.fingerprint,
             "Run in": f"{model.dtype} on {model.device}",
         }
-    if text := getattr(result, "text", None) if result.kind != "trace" else None:
+    if isinstance(text := getattr(result, "text", None), TextStudy):
         options |= {"text": text.source, "field": text.field, "window": text.window}
     if prompts := getattr(result, "prompts", None):
         options["prompts"] = prompts.source

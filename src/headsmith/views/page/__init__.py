@@ -5,6 +5,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from headsmith.handmade.toy import STOCK, Toy, sentences
 from headsmith.results.base import Result
 from headsmith.views.accounts import document_of
 from headsmith.views.charts import SAVED_WIDTH, Spec, standalone
@@ -19,7 +20,7 @@ def render(result: Result) -> str:
     examples = list({id(b.example): b.example for b in page.every(Attention)}.values())
     scripts = [_asset("page.js"), _asset("attention.js")]
     if next(page.every(Playground), None):
-        scripts += [_asset("forward.js"), _asset("playground.js")]
+        scripts += [_asset(f"{name}.js") for name in ("forward", "lessons", "editor", "playground")]
     if figures:
         scripts.insert(
             0, Markup((files("plotly") / "package_data/plotly.min.js").read_text("utf-8"))
@@ -34,10 +35,13 @@ def render(result: Result) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     places = {id(item): index for items in (figures, examples) for index, item in enumerate(items)}
     environment.filters |= {"inert": inert, "place": lambda item: places[id(item)]}
-    data = {
+    data: dict[str, object] = {
         "figures": [{**figure.spec, "saved": saved_layout(page, figure)} for figure in figures],
         "examples": [dict(e) | {"tokens": list(map(legible, e.tokens))} for e in examples],
     }
+    if playground := next(page.every(Playground), None):
+        toys = {name: Toy.read(name).to_dict() for name in STOCK}
+        data |= {"start": vars(playground), "toys": toys, "sentences": sentences()}
     return environment.get_template("page.html").render(
         page=page, terms=_terms(page), style=_asset("page.css"), scripts=scripts, data=data
     )

@@ -1,143 +1,272 @@
 "use strict";
-// The playground's controls and its table of the residual stream.
+// The playground's controls, and each step worked out in full for one position.
 
 (() => {
-  const MOST_WORDS = 2048, MOST_ROWS = 24, MOST_COLUMNS = 9;
+  const MOST_WORDS = 2048, MOST_ROWS = 12, MOST_NAMES = 8, MOST_ENTRIES = 4, VISIBLE = 0.005;
   const byId = (id) => document.getElementById(id);
-  const start = JSON.parse(byId("playground-app").dataset.start);
-  const sliders = ["shift", "match", "copy"].map((name) => byId(`gain-${name}`));
-  const legible = (word) => word
-    .replace(/^ +| +$/g, (spaces) => "␣".repeat(spaces.length))
-    .replaceAll("\n", "↵").replaceAll("\t", "⇥").replaceAll("\r", "␍")
-    .replace(/(?![\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);
-  // A real token can hold a space, so in the text box it is one word with the space made visible.
-  const typed = (word) => legible(word).replace(/\s/g, "␣");
+  const GAINS = ["shift", "match", "copy"];
+  const FRUIT = "apple banana cherry kiwi lemon";
+  const EXAMPLES = {
+    "apple at 87.0%": { words: "banana apple cherry banana", vocabulary: FRUIT, gains: [3, 2, 4] },
+    "no match": { words: "apple banana cherry kiwi", vocabulary: FRUIT, gains: [3, 2, 4] },
+    "a tie": { words: "A B A C A" },
+    "a sentence": { words: "the cat sat on the mat and the cat" },
+    ...Object.fromEntries(Object.entries(DATA.toys).map(([name, toy]) => [`the toy ${name}`, { toy }])),
+  };
+  // A real token can hold a space, so in a text box it is one word with the space made visible.
+  const typed = (words) => words?.map((word) => legible(word).replace(/\s/g, "␣")).join(" ");
+  const wordsIn = (id) => byId(id).value.normalize("NFC").split(/\s+/).filter(Boolean);
 
-  const known = start.vocabulary.map(typed);
-  let gains = start.gains; // null: the defaults for whatever is typed
+  // With `automatic`, the gains are the defaults for whatever is typed.
+  const app = { toy: null, automatic: false, step: 0, position: null, run: null };
+  app.changed = () => { app.automatic = false; update(); };
+  app.rebuilt = () => {
+    const focused = document.activeElement.id;
+    app.changed();
+    drawEditor();
+    (byId(focused) ?? byId("editing").firstChild).focus();
+  };
 
-  function settings() {
-    const words = byId("words").value.normalize("NFC").split(/\s+/).filter(Boolean);
-    const vocabulary = words.every((word) => known.includes(word)) ? known : [...new Set(words)].sort();
-    const step = Number(document.querySelector("[name=step]:checked").value);
-    const hard = byId("hard").checked;
-    return { words, vocabulary, step, hard, bos: byId("bos").checked && !hard };
+  function open({ toy, words, vocabulary, gains }) {
+    Object.assign(app, { toy: structuredClone(toy ?? DATA.toys.induction), automatic: !toy && !gains, position: null });
+    if (gains) setGains(app.toy, gains);
+    byId("words").value = words || app.toy.example || "";
+    byId("vocabulary").value = vocabulary || typed(toy?.vocab) || "";
   }
 
-  function rowsThatMatter(words, offset) {
-    const count = words.length + offset;
-    if (count <= MOST_ROWS) return [...Array(count).keys()];
-    const matches = words.flatMap((word, at) => (word === words.at(-1) ? [at + offset + 1, at + offset] : []));
-    const wanted = new Set([count - 1, count - 2, 0, 1, ...matches.filter((row) => row < count)]);
-    return [...wanted].slice(0, MOST_ROWS).sort((a, b) => a - b);
+  // Vectors and tables
+
+  function entries(values, names, className = "") {
+    const filled = count(values.length).filter((n) => values[n]).sort((a, b) => Math.abs(values[b]) - Math.abs(values[a]));
+    const large = filled.filter((n) => Math.abs(values[n]) >= VISIBLE).slice(0, MOST_ENTRIES);
+    const chips = large.map((n) => node("span", { className: `chip ${className}` }, `${names(n)} ${className && values[n] > 0 ? "+" : ""}${fixed(values[n])}`));
+    const rest = filled.length - large.length;
+    return [...chips, rest ? node("small", {}, large.length ? ` and ${rest} smaller` : `${className ? " + " : ""}nearly 0`) : null];
   }
 
-  function cell(text, weight, className) {
-    const node = element("td", text, `cell ${className}`);
-    node.style.setProperty("--weight", Math.min(weight, 1));
-    return node;
+  const orZero = (parts) => (parts.some(Boolean) ? parts : ["0"]);
+  const nameOn = (axis, n) => ({ token: legible(app.run.blocks.words[n]), position: `#${n}` })[axis] ?? `d${n}`;
+
+  // Where a head has several terms, each name begins with its term's number.
+  function dimensionName({ axes }) {
+    return (place) => {
+      let term = 0;
+      while (place >= app.run.blocks.size(axes[term])) place -= app.run.blocks.size(axes[term++]);
+      return (axes.length > 1 ? `${term + 1}:` : "") + nameOn(axes[term], place);
+    };
   }
 
-  const short = (value) => (Math.abs(value) < 0.005 ? "" : String(Number(value.toFixed(2))));
-
-  function blockCells(values, names, className, spread) {
-    if (spread) return values.map((value, at) => cell(short(value), value, className + (at ? "" : " first")));
-    const top = Math.max(...values);
-    return [cell(short(top) && `${names[values.indexOf(top)]} ${short(top)}`, top, `${className} first`)];
-  }
-
-  function streamTable(run, rows, { vocabulary, step }) {
-    const names = vocabulary.map(legible), places = run.ids.map((_, at) => `#${at}`);
-    const blocks = [
-      ["what I am", "what", names, (row) => (step >= 2 ? run.after.get(row) : run.what[row])],
-      ["before me", "before", names, (row) => (step >= 1 ? run.before[row] : names.map(() => 0))],
-      ["where I am", "where", places, (row) => places.map((_, at) => Number(at === row))],
-    ];
-    const roomy = 2 * names.length + places.length <= 2 * MOST_COLUMNS && innerWidth > 700;
-    const layer = run.layers[Math.min(step, 2) - 1];
-    const table = element("table"), top = table.insertRow(), second = table.insertRow();
-    top.append(element("th"));
-    second.append(element("th", "token"));
-    for (const [title, className, axes] of blocks) {
-      top.append(Object.assign(element("th", title, `block ${className}`), { colSpan: roomy ? axes.length : 1 }));
-      second.append(...(roomy ? axes : [""]).map((axis) => element("th", axis, "cell")));
+  // The rows that matter, up to `last`, with a line for each stretch that is left out.
+  function positionTable(headers, last, cells, leftOut = () => "") {
+    const rows = [node("tr", {}, ["position", ...headers].map((text) => node("th", {}, text)))];
+    let next = 0;
+    for (const position of [...app.shown.positions.filter((p) => p <= last), last + 1]) {
+      const gap = `${position - next} left out${leftOut(next, position)}`;
+      if (position > next) rows.push(node("tr", {}, node("th", {}, "⋮"), node("td", { colSpan: headers.length, className: "note" }, gap)));
+      if (position > last) break;
+      const label = node("th", {}, `${position} ${legible(app.run.words[position])}`);
+      rows.push(node("tr", { className: position === app.followed ? "followed" : "" }, label, cells(position).map((cell) => node("td", {}, cell))));
+      next = position + 1;
     }
-    if (layer) {
-      top.append(Object.assign(element("th", "last row attends", "block weight"), { colSpan: 2 }));
-      second.append(element("th", "score", "cell"), element("th", "weight", "cell"));
-    }
-    rows.forEach((row, index) => {
-      if (index && rows[index - 1] !== row - 1) table.insertRow().append(element("td", "⋮"));
-      const line = table.insertRow();
-      line.append(element("td", `${row} ${run.ids[row] === null ? "<s>" : names[run.ids[row]]}`));
-      for (const [, className, axes, values] of blocks) line.append(...blockCells(values(row), axes, className, roomy));
-      if (layer) line.append(cell(layer.scores[row].toFixed(1), 0, "weight first"), cell(layer.weights[row].toFixed(4), layer.weights[row], "weight"));
+    return scrolling(rows);
+  }
+
+  function streamTable(stream, added = () => null) {
+    const { blocks } = app.run, kinds = [...blocks.kinds];
+    return positionTable(kinds.map(([name]) => spoken(name)), stream.length - 1, (position) => {
+      const more = added(position);
+      return kinds.map(([name, kind]) => orZero([
+        ...entries(blocks.part(stream[position], name), (n) => nameOn(kind, n)),
+        ...(more ? entries(blocks.part(more, name), (n) => nameOn(kind, n), "added") : []),
+      ]));
     });
-    return table;
   }
 
-  function lesson({ words, step, hard, bos }) {
-    const last = legible(words.at(-1));
-    const alone = bos || hard ? "" : " With no <s>, position 0 has only itself to attend to, and becomes its own predecessor.";
-    return [
-      "Each position gets a row with two one-hots: which token it is, and where it is. “Before me” is empty.",
-      "The query is “where I am” moved back one, and the key is “where I am”, so each position attends to the one before. "
-        + `The value is that token, and it is written into “before me”.${alone}`,
-      `The query is “what I am” (${last}), and the key is “before me”, which layer 1 wrote: K-composition. `
-        + `So the last position attends to whatever followed ${last}, and copies it into “what I am”.`,
-      hard ? "Each token gets the weight of the positions that hold it." : "The last row’s “what I am” block is the logits, and softmax turns it into probabilities.",
-    ][step];
+  // `vector` × the matrix = `result`, with the vector down the side and the result along the foot.
+  function productTable({ head, W }, part, vector, result, [from, to]) {
+    const { blocks } = app.run, matrix = W[part], name = dimensionName(matrix);
+    const cells = new Map(matrix.cells.map(([row, column, value]) => [`${row},${column}`, value]));
+    const places = streamPlaces(head[part].map(blockOf), blocks, app.shown);
+    let start = 0;
+    const dimensions = matrix.axes.flatMap((axis) => {
+      start += blocks.size(axis);
+      return along(axis, blocks, app.shown).map(([n]) => start - blocks.size(axis) + n).map((n) => [n, name(n)]);
+    });
+    const writes = part === "output", [rows, columns] = writes ? [dimensions, places] : [places, dimensions];
+    const short = (value) => (value ? String(Number(value.toPrecision(3))) : "·");
+    const cell = (value, className = "") => node("td", { className: `n ${value ? className : ""}` }, short(value));
+    const cut = dimensions.length < matrix.size ? ` Only ${dimensions.length} of the head's ${matrix.size} dimensions are shown.` : "";
+    return [scrolling([
+      node("tr", {}, node("th"), node("th", { className: "n" }, from), columns.map(([, label]) => node("th", { className: "n" }, label))),
+      ...rows.map(([row, label]) => node("tr", {}, node("th", {}, label), cell(vector[row], "given"),
+        columns.map(([column]) => cell(cells.get(writes ? `${column},${row}` : `${row},${column}`), "weight")))),
+      node("tr", { className: "followed" }, node("th", {}, to), node("td"), columns.map(([column]) => cell(result[column], "given"))),
+    ]), node("p", { className: "note" }, `Multiply each line by its entry in the first column, and add up. The matrix is zero for other blocks.${cut}`)];
   }
 
-  function verdict(run, last) {
-    if (!run.leaders.length) return `No prediction: nothing matches, since ${last} has not come before.`;
-    if (run.prediction === null) return `No prediction: a tie between ${run.leaders.map(legible).join(", ")}.`;
-    const wrong = run.prediction === run.leaders[0] ? "" : `, which is wrong: ${legible(run.leaders[0])} is what followed ${last}`;
-    return `Prediction: ${legible(run.prediction)}${wrong}.`;
-  }
+  // Steps
 
-  function predictionTable(run, vocabulary) {
-    const table = element("table");
-    for (const word of [...vocabulary.keys()].sort((a, b) => run.probabilities[b] - run.probabilities[a]).slice(0, 6)) {
-      const line = table.insertRow(), bar = element("span", "", "bar");
-      bar.style.setProperty("--weight", run.probabilities[word]);
-      line.append(element("td", legible(vocabulary[word])), element("td", run.probabilities[word].toFixed(4), "n"));
-      line.insertCell().append(bar);
+  const heading = (text) => node("h3", {}, text);
+  const sentence = (text, className = "") => node("p", { className }, text);
+
+  function headLesson(depth, seen) {
+    const { run, followed } = app, stream = run.streams[depth], { W, keys, values } = seen;
+    const { query, scores, weights, mixed, added } = seen.at(followed), top = weights.indexOf(Math.max(...weights));
+    const [keyName, valueName] = [W.key, W.value].map(dimensionName), word = (p) => `${legible(run.words[p])} at ${p}`;
+    const folded = (title, ...table) => node("details", {}, node("summary", {}, title), productTable(seen, ...table));
+
+    function working(key) {
+      const large = count(query.length).filter((n) => Math.abs(query[n] * keys[key][n]) >= VISIBLE);
+      const products = large.slice(0, 3).map((n) => `${fixed(query[n])} × ${fixed(keys[key][n])}`);
+      return `${[...products, ...(large.length > 3 ? ["…"] : [])].join(" + ")}${large.length ? " = " : ""}${fixed(scores[key])}`;
     }
-    return table;
+    const weight = (key) => [node("span", { className: "bar", style: `--weight:${weights[key]}` }), ` ${fixed(weights[key], 4)}`];
+    const share = (first, stop) => `, with a weight of ${fixed(weights.slice(first, stop).reduce((sum, w) => sum + w, 0), 4)} in all`;
+    return [
+      heading(`1. The row of ${word(followed)}, times W_Q, is its query`),
+      ...productTable(seen, "query", stream[followed], query, ["row", "query"]),
+      heading("2. Each row times W_K is a key. Query · key is its score, and softmax makes weights"),
+      sentence(["The query is ", ...orZero(entries(query, keyName))]),
+      positionTable(["key", "query · key", "weight"], followed, (key) => [orZero(entries(keys[key], keyName)), working(key), weight(key)], share),
+      sentence(byId("hard").checked ? "With hard attention, the highest scores share all the weight." : "A weight is e to the score, divided by the sum of those.", "note"),
+      sentence(attends(run, weights), "attends"),
+      folded(`W_K, on the row of ${word(top)}`, "key", stream[top], keys[top], ["row", "key"]),
+      heading("3. Each row times W_V is a value, and the weights mix them"),
+      positionTable(["weight", "value"], followed, (key) => [weight(key), orZero(entries(values[key], valueName))], share),
+      sentence(["The mixture is ", ...orZero(entries(mixed, valueName))]),
+      folded(`W_V, on the row of ${word(top)}`, "value", stream[top], values[top], ["row", "value"]),
+      heading("4. The mixture times W_O is added to the row"),
+      folded("W_O, on the mixture", "output", mixed, added, ["mixture", "added"]),
+      sentence(["Every position does the same. What was there is plain, and ", node("span", { className: "chip added" }, "what this head adds"), " is marked."]),
+      streamTable(stream, (position) => seen.at(position).added),
+    ];
   }
 
-  function update() {
-    const now = settings(), { words, vocabulary } = now;
-    byId("stream").replaceChildren();
-    byId("prediction").replaceChildren();
-    if (!words.length || words.length > MOST_WORDS) {
-      byId("lesson").textContent = `Type from 1 to ${MOST_WORDS} words, with spaces between.`;
+  function predictLesson() {
+    const { blocks, streams, probabilities } = app.run, logits = blocks.part(streams.at(-1).at(-1), WHAT);
+    const best = count(probabilities.length).sort((a, b) => probabilities[b] - probabilities[a]).slice(0, MOST_NAMES);
+    const rest = probabilities.length - best.length;
+    return [
+      streamTable(streams.at(-1)),
+      sentence("The last row's “what I am” is the logits, and softmax turns them into probabilities."),
+      scrolling([
+        node("tr", {}, ["word", "logit", "probability"].map((text) => node("th", {}, text))),
+        ...best.map((n) => node("tr", {}, node("th", {}, legible(blocks.words[n])), node("td", { className: "n" }, fixed(logits[n])),
+          node("td", {}, node("span", { className: "bar", style: `--weight:${probabilities[n]}` }), ` ${fixed(probabilities[n], 4)}`))),
+      ]),
+      rest ? sentence(`${rest} less likely words are left out.`, "note") : "",
+    ];
+  }
+
+  function whatMatters(seen) {
+    const { words, blocks } = app.run, { followed } = app, found = seen?.at(followed);
+    const attended = found ? count(followed + 1).sort((a, b) => found.weights[b] - found.weights[a]).slice(0, 4) : [];
+    const wanted = [followed, ...attended.flatMap((p) => [p, p - 1]), followed - 1, ...count(Math.min(words.length, MOST_ROWS))];
+    const positions = [...new Set(wanted.filter((p) => p >= 0))].slice(0, MOST_ROWS);
+    const present = positions.map((p) => blocks.numbers.get(words[p])).filter((n) => n !== undefined);
+    const named = [...new Set([...present, ...count(Math.min(blocks.words.length, MOST_NAMES))])].slice(0, MOST_NAMES);
+    return { positions: positions.sort((a, b) => a - b), words: named.sort((a, b) => a - b) };
+  }
+
+  function drawLesson() {
+    const { run } = app, heads = run.layers.flatMap((layer, depth) => layer.map((seen) => [depth, seen]));
+    const [depth, seen] = heads[app.step - 1] ?? [];
+    app.followed = Math.min(app.position ?? Infinity, run.words.length - 1);
+    app.shown = whatMatters(seen);
+    byId("position").value = app.followed;
+    const embedded = "Each position gets a row with two one-hots: which word it is, and where it is. Other blocks are empty.";
+    const parts = seen ? headLesson(depth, seen) : app.step ? predictLesson() : [sentence(embedded), streamTable(run.streams[0])];
+    byId("lesson").replaceChildren(...parts);
+  }
+
+  // Controls
+
+  // Rebuilt only when their labels change, so that the one in use keeps the focus.
+  function relabel(host, labels, make) {
+    if (host.dataset.labels === labels.join("\n")) return;
+    host.dataset.labels = labels.join("\n");
+    host.replaceChildren(...labels.map(make));
+  }
+
+  function drawControls(source) {
+    const gains = gainsOf(app.toy), heads = app.toy.layers.flatMap(({ heads }, n) => heads.map(({ name }) => `Layer ${n + 1}: ${name}`));
+    app.step = Math.min(app.step, heads.length + 1);
+    relabel(byId("steps"), ["Embed", ...heads, "Predict"], (text, step) => (
+      node("label", {}, node("input", { type: "radio", name: "step", checked: step === app.step, oninput: () => { app.step = step; } }), ` ${text}`)));
+    byId("gains").hidden = !gains;
+    gains?.forEach((gain, n) => {
+      const slider = byId(`gain-${GAINS[n]}`), box = byId(`${slider.id}-box`);
+      if (slider !== source) Object.assign(slider, { max: Math.max(n === 2 ? 16 : 8, Math.ceil(gain)), value: gain });
+      if (box !== source) box.value = Number(gain.toPrecision(6));
+    });
+  }
+
+  function drawEditor() {
+    if (byId("editing").open) byId("editor").replaceChildren(...editorForm(app));
+  }
+
+  function runTyped() {
+    const words = app.words = wordsIn("words"), given = [...new Set(wordsIn("vocabulary"))];
+    if (!words.length || words.length > MOST_WORDS) throw new Mistake(`Type from 1 to ${MOST_WORDS} words, with spaces between.`);
+    const maps = headsOf(app.toy).flatMap(termsOf).flatMap(({ term }) => Object.entries(term.map ?? {}).flat());
+    const known = new Set(given), strange = [...new Set([...words, ...(given.length ? [] : [...maps, ...app.toy.vocab ?? []])])].filter((word) => !known.has(word)).sort();
+    const vocabulary = [...given, ...strange];
+    if (app.automatic) setGains(app.toy, defaultGains(words.length, vocabulary.length));
+    app.run = forward(app.toy, byId("bos").checked ? [null, ...words] : words, vocabulary, byId("hard").checked);
+    return given.length && strange.length ? `Not in the vocabulary, so added to it for this sequence: ${listed(strange)}. That changes every probability.` : "";
+  }
+
+  function update(source) {
+    try {
+      byId("status").textContent = runTyped();
+    } catch (error) {
+      if (!(error instanceof Mistake)) throw error;
+      byId("status").textContent = error.message;
+      app.run = null;
+    }
+    drawControls(source);
+    const [conclusion, ...faults] = app.run ? conclusions(app.toy, app.run) : [""];
+    byId("prediction").replaceChildren(sentence(conclusion, "answer"), ...faults.map((fault) => sentence(fault, "warning")));
+    relabel(byId("position"), app.run?.words.map((word, p) => `${p} ${legible(word)}`) ?? [], (text, value) => node("option", { value }, text));
+    if (app.run) drawLesson();
+    else byId("lesson").replaceChildren();
+    // The page's own trace is of how things began, and would now contradict the playground.
+    const state = JSON.stringify([app.toy.layers, app.words, app.run?.blocks.words, byId("bos").checked, byId("hard").checked]);
+    app.opening ??= state;
+    for (const part of document.querySelectorAll("[id^=traced], [data-goto^=traced]")) part.hidden = state !== app.opening;
+  }
+
+  const { start } = DATA;
+  open({ ...start, words: typed(start.words), vocabulary: typed(start.vocabulary) });
+  if (start.vocabulary.join() === [...new Set(start.words)].sort().join() && !start.toy?.vocab) byId("vocabulary").value = "";
+  byId("hard").checked = start.hard;
+  byId("bos").checked = start.bos;
+  byId("steps").ariaLabel = "Step";
+  byId("examples").append(...Object.keys(EXAMPLES).map((name) => node("option", {}, name)));
+  byId("editing").addEventListener("toggle", drawEditor);
+  byId("reset-gains").addEventListener("click", () => { app.automatic = true; update(); drawEditor(); });
+  byId("playground-app").addEventListener("input", ({ target }) => {
+    if (target.closest("#editor")) return;
+    if (target.id === "position") app.position = Number(target.value);
+    if (target.id === "position" || target.name === "step") {
+      if (app.run) drawLesson();
       return;
     }
-    const defaults = defaultGains(words.length, vocabulary.length), used = gains ?? defaults;
-    sliders.forEach((slider, index) => {
-      slider.max = Math.max(index === 2 ? 16 : 8, defaults[index], start.gains?.[index] ?? 0, used[index]);
-      Object.assign(slider, { value: used[index], disabled: now.hard });
-      slider.nextElementSibling.textContent = Number(used[index].toFixed(2));
-    });
-    byId("bos").disabled = now.hard;
-    const rows = rowsThatMatter(words, Number(now.bos)), run = forward(words, vocabulary, used, now, rows);
-    byId("lesson").textContent = lesson(now);
-    byId("stream").append(streamTable(run, rows, now));
-    if (now.step === 3) byId("prediction").append(element("p", verdict(run, legible(words.at(-1))), "answer"), predictionTable(run, vocabulary));
-  }
-
-  byId("words").value = (start.words.length ? start.words.map(typed) : byId("examples").options[1].text.split(" ")).join(" ");
-  byId("hard").checked = start.hard;
-  byId("bos").checked = start.bos || start.hard;
-  byId("reset-gains").addEventListener("click", () => { gains = null; update(); });
-  byId("playground-app").addEventListener("input", ({ target }) => {
-    if (target.id === "examples" && target.value) byId("words").value = target.value;
-    if (sliders.includes(target)) {
-      gains = sliders.map((slider) => (slider === target ? Math.round(slider.valueAsNumber * 100) / 100 : slider.valueAsNumber));
+    if (target.id === "words") app.position = null;
+    if (target.id === "examples" && target.value) {
+      open(EXAMPLES[target.value]);
+      byId("bos").checked = true;
+      byId("hard").checked = false;
+    } else {
+      byId("examples").value = "";
     }
-    update();
+    if (target.id.startsWith("gain-")) {
+      if (target.value === "" || !target.validity.valid) return;
+      setGains(app.toy, gainsOf(app.toy).with(GAINS.indexOf(target.id.split("-")[1]), target.valueAsNumber));
+      app.automatic = false;
+    }
+    update(target);
+    drawEditor();
   });
   whenVisible(byId("playground-app"), update);
 })();
