@@ -34,7 +34,7 @@ SHOWN = {
 def test_every_command_in_the_manual_and_the_help_is_a_valid_call(command, monkeypatch, line):
     calls = []
     monkeypatch.setattr(commands, "run", lambda *call: calls.append(call))
-    command.prints(*shlex.split(line, comments=True))
+    command.prints(*shlex.split(line.partition(" > ")[0], comments=True))
     ((name, options),) = calls
     del options["json"]
     inspect.signature(getattr(headsmith, name)).bind(**options)

@@ -226,6 +226,14 @@ ANSWERS = re.findall(
 )
 
 
+def test_the_manuals_python_runs():
+    page = (Path(__file__).parents[1] / "docs" / "toys.md").read_text("utf-8")
+    (code,) = re.findall("```python\n(.*?)```", page, re.S)
+    exec(code)
+    for name in STOCK:
+        assert f"| `{name}` | {Toy.read(name).example} | {Toy.read(name).answer} |" in page
+
+
 def test_the_tutorial_has_exercises():
     assert len(ANSWERS) >= 3
 
