@@ -125,8 +125,9 @@ class _Parts:
         strengths = _span(_at(self.grades[name].strength) for name in heads)
         where = f"{len(heads)} of {len(self.names)} {self.unit}" if len(heads) > 1 else heads[0]
         figures = f"shape {shapes}{self.among}, strength {strengths}{self.when}"
-        if rest := [self.grades[n].shape.value for n in self.names if n not in heads]:
-            figures += f". The rest have shape {_span(rest)}"
+        if rest := [self.grades[name] for name in self.names if name not in heads]:
+            figures += f". The rest: {_span(grade.shape.value for grade in rest)}"
+            figures += f", and {_span(_at(grade.strength) for grade in rest)}"
         if form == "faint":
             return f"The right shape in {where}, but not strong enough alone: {figures}."
         return f"A clean {self.ideal} in {where}: {figures}."
@@ -200,12 +201,14 @@ def of_room(ceiling: Ceiling, together: Estimate, copy: Answer) -> str:
         if fitted and trained:
             noise = math.hypot(fitted.half_width or 0, trained.half_width or 0)
             close |= math.copysign(1, lead) * (fitted.value - trained.value) < noise
-    if lead < 0:
+    if close:
+        verdict = "not clearly more than the trained copy, nor less"
+    elif lead < 0:
         verdict = "less than the trained copy. A better fit may exist, so this settles nothing"
     elif copy.form == "smeared":
         verdict = "more than all together. The smear is training's choice, not a lack of room"
     else:
-        verdict = "no less than the trained copy"
+        verdict = "more than the trained copy"
     shape = _plus_minus(ceiling.shape)
     said = f"One head with a fitted V and O has a shape of {shape} on unseen tokens: {verdict}."
     return said + (CLOSE if close else "")
