@@ -97,7 +97,8 @@ def test_with_no_circuit_only_the_heads_that_the_verdict_names_are_drawn(results
     for kind in ("absent", "other"):
         figures = results[kind].figures()
         assert not [name for name in figures if re.match("shift|match|copy|blocks", name)]
-        assert all(any(map(any, figure.data[0].z)) for figure in figures.values())
+        maps = [figure.data[0] for figure in figures.values() if figure.data[0].type == "heatmap"]
+        assert maps and all(any(map(any, drawn.z)) for drawn in maps)
     named = set(re.findall(r"(\d\.\d) looks", results["other"].circuit.reason))
     assert {name[11:] for name in figures if name.startswith("attention: ")} == named != set()
 
@@ -135,6 +136,7 @@ CALLS = {
     "own": ["build", "--out", "made", "--toy", "suppress", "--context", 32],
     "kind": ["scan", "my toy", "--tokens", "data/it's.txt"],
     "hard": ["trace", "b a b", "--hard", "--vocab", "c,b,a"],
+    "commas": ["trace", "a, b a,", "--vocab", "c\\ b a\\, \\,"],
     "real": ["trace", "kiwi\nowl 'x'\\\tkiwi", "--model", "my toy", "--circuit", "data/found.json"],
     "heads": ["trace", "kiwi owl kiwi", "--model", "my toy", "--heads", "1.0,0.1"],
     "build": ["build", "--out", "made", "--vocab", 20, "--decoys", "silent", "--context", 32],

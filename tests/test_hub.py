@@ -72,7 +72,12 @@ def hub(toy, tmp_path):
 
 def start(hub, *arguments):
     command = [sys.executable, "-m", "headsmith", *map(str, arguments)]
-    return subprocess.Popen(command, env=hub.environment(), stderr=subprocess.PIPE, text=True)
+    # A suite run in a shell's background ignores Ctrl-C, and its children would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, env=hub.environment(), stderr=subprocess.PIPE, text=True)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
 
 
 def interrupt_download(hub, branch, *arguments):

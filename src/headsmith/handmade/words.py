@@ -29,8 +29,16 @@ def split_words(text: str | Sequence[str]) -> list[str]:
     return [unicodedata.normalize("NFC", str(word)) for word in words]
 
 
+def join_vocabulary(words: Sequence[str]) -> str:
+    """What `split_vocabulary` reads back as these words."""
+    typed = [word.replace(",", r"\,") for word in words]
+    return (" " if any("\\" in word for word in typed) else ",").join(typed)
+
+
 def split_vocabulary(vocab: str | Sequence[str]) -> list[str]:
-    words = split_words(re.findall(r"[^,\s]+", vocab) if isinstance(vocab, str) else vocab)
+    if isinstance(vocab, str):
+        vocab = [word.replace(r"\,", ",") for word in re.findall(r"(?:\\,|[^,\s])+", vocab)]
+    words = split_words(vocab)
     if not words:
         raise HeadsmithError("--vocab is empty. List its words, such as apple,banana,cherry.")
     if twice := [word for word, count in Counter(words).items() if count > 1]:

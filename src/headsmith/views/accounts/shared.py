@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from headsmith.handmade.toy import PARTS, Toy
+from headsmith.handmade.words import join_vocabulary
 from headsmith.probes.pools import COMMON
 from headsmith.probes.task import ROLES
 from headsmith.results.ablation import Effect
@@ -166,6 +167,8 @@ def repeat_section(
         options[option] = name or f"{option.upper()}_FILE"
         if name is None:
             notes.insert(0, f"The {option} came from Python. Save that as {options[option]} first.")
+    if isinstance(vocab := options.get("vocab"), list):
+        options["vocab"] = join_vocabulary(vocab)
     words = ["headsmith", result.kind]
     for option, value in options.items():
         given = ",".join(map(str, value)) if isinstance(value, list) else value
