@@ -59,7 +59,9 @@ def test_each_point_is_what_scan_and_find_give(trained, timeline):
 
 
 def test_a_points_matrices_are_finds(timeline, trained_finding):
-    wanted = trained_finding.matrices.copy["all"].values[:24, :24]
+    whole = trained_finding.matrices.copy["all"]
+    drawn = [list(whole.rows).index(label) for label in timeline.token_labels]
+    wanted = whole.values[drawn][:, drawn]
     assert timeline.checkpoints[-1].excerpts["copy"] == pytest.approx(wanted, abs=0.01)
 
 
@@ -211,7 +213,7 @@ def test_a_trainers_folder_with_faults(faulty):
             path.replace(run / path.name)
     timeline = headsmith.timeline(run)
     check_faults(timeline)
-    assert timeline.token_labels[0] == "apple"
+    assert "banana" in timeline.token_labels
     assert headsmith.timeline(run, refine=True).transition == timeline.transition
     os.truncate(faulty[1000] / "model.safetensors", 999)  # killed while saving
     shutil.rmtree(faulty[4])
