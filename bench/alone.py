@@ -29,15 +29,22 @@ PROSE = (files("headsmith.making.grafting") / "report.txt").read_text("utf-8")
 
 
 def _figures(path):
-    """The circuit, and the figures that are published of it."""
+    """The circuit, and those published figures of it that every format defines alike."""
     found = json.loads(path.read_text("utf-8"))
     circuit, likeness = found["circuit"], found["likeness"]
-    edges = {(edge["from"], edge["to"], edge["input"]): edge["effect"] for edge in circuit["edges"]}
-    figures = [found["copy_accuracy"], *(edges[key] for key in sorted(edges))]
-    figures += [head[role] for head in found["heads"].values() for role in ROLES]
-    figures += [g["effect"]["damage"]["value"] for g in found["proof"]["necessity"].values()]
-    figures += [score for part in ("shift", "match", "copy") for score in likeness[part].values()]
-    return [sorted(edges), *(circuit[key] for key in circuit if key.endswith("_heads"))], figures
+    figures = {
+        (edge["from"], edge["to"], edge["input"]): edge["effect"] for edge in circuit["edges"]
+    }
+    figures["accuracy"] = found["copy_accuracy"]
+    figures |= {(name, role): head[role] for name, head in found["heads"].items() for role in ROLES}
+    figures |= {
+        name: group["effect"]["damage"]["value"]
+        for name, group in found["proof"]["necessity"].items()
+    }
+    figures |= {
+        (part, name): s for part in ("shift", "match") for name, s in likeness[part].items()
+    }
+    return [circuit[f"{role}_heads"] for role in ("previous_token", "induction")], figures
 
 
 def _find(folder):
@@ -49,13 +56,13 @@ def _find(folder):
         ours = process("-m", "bench.products", "find", *options, "--save", paths[0])
         before = command("find", *options, "--save", paths[1], before=True)
         (circuit, figures), (old_circuit, old_figures) = map(_figures, paths)
-        if circuit != old_circuit:
+        if circuit != old_circuit or old_figures.keys() - figures.keys():
             sys.exit(f"The heads or edges of {name} have changed.")
         row(
             short(name),
             cost(ours),
             against(before, ours),
-            f"{max(abs(a - b) for a, b in zip(figures, old_figures, strict=True)):.0e}",
+            f"{max(abs(figures[key] - old) for key, old in old_figures.items()):.0e}",
             *split(ours, before, json.loads(ours.printed.splitlines()[-1])),
             f"**{ours.wall / unit.seconds:.1f}**",
             *(
