@@ -184,6 +184,16 @@ def weights(found):
     }
 
 
+def controls():
+    matches = [(name, options) for name, options in GRAFTS if options["part"] != "shift"]
+    rows = [["model", "heads", "usual probes", "unseen words", "rare words", "one token"]]
+    for name, options in matches:
+        lead = graft(name, options).control.lead
+        leads = (interval(lead[test]) for test in ("usual", "unseen", "rare", "one_token"))
+        rows.append([short(name), options.get("heads", "all"), *leads])
+    return table(rows)
+
+
 def grafts():
     rows = [
         [
@@ -223,6 +233,7 @@ if __name__ == "__main__":
         "proof": by_model(proof),
         "weights": by_model(weights),
         "grafts": grafts(),
+        "controls": controls(),
     }
     page = PAGE.read_text("utf-8")
     for label, text in tables.items():

@@ -9,8 +9,10 @@ from transformers import AutoModelForCausalLM
 
 import headsmith
 from headsmith.heads import Head
+from headsmith.making.grafting.control import best_within
 from headsmith.making.grafting.editor import HeadEditor
 from headsmith.making.grafting.evaluation import Evaluation
+from headsmith.making.grafting.material import gather
 from headsmith.making.grafting.solving import Affine
 from headsmith.models.sampling import sample
 from headsmith.probes.repeats import Settings
@@ -36,6 +38,47 @@ def test_wiping_breaks_the_circuit_and_the_graft_restores_it(grafted):
     found = headsmith.find(grafted.out)
     assert (found.circuit.verdict, found.model.fingerprint) == ("present", grafted.fingerprint)
     assert min(found.likeness.shift["0.0"], found.likeness.match["0.0>1.0"]) > 0.95
+
+
+def test_the_control_is_the_trained_heads_scaled_in_plain_transformers(trained, tmp_path):
+    graft = headsmith.graft(trained.out, tmp_path, part="match")
+    control, plain = graft.control, AutoModelForCausalLM.from_pretrained(trained.out)
+    plain.requires_grad_(False)
+    model = headsmith.load(trained.out)._model
+    material = gather(model, Settings().fitted(model.vocabulary, model.context), None)
+    windows = [torch.tensor(window)[None] for window in material.report.prose]
+    seen, output = [], reference.projection(plain, 1)
+    with output.register_forward_pre_hook(lambda _, z: seen.append(z[0][0])):
+        for window in material.tuning.prose:
+            plain(torch.tensor(window)[None])
+    mean, size = torch.cat(seen).mean(0), plain.config.hidden_size // graft.model.heads
+    scaled = torch.tensor([f"1.{n // size}" in graft.induction_heads for n in range(len(mean))])
+
+    def prose():
+        losses = [float(plain(window, labels=window).loss) for window in windows]
+        return np.average(losses, weights=material.report.sizes)
+
+    usual = prose()
+    assert len(control.scales) >= 3
+    for scale, trade in zip(control.scales, control.trained, strict=True):
+        with output.register_forward_pre_hook(
+            lambda _, z, scale=scale: (torch.where(scaled, mean + scale * (z[0] - mean), z[0]),)
+        ):
+            wanted = prose() - usual, reference.copying(plain, graft.probes)[1]
+        got = trade.prose_rise.value, trade.accuracy["unseen"].value
+        assert got == pytest.approx(wanted, abs=2e-3)
+    assert control.grafted.accuracy["unseen"] == graft.grafted.copy_accuracy
+
+
+@pytest.mark.parametrize(("limit", "wanted"), [(-1, 0.5), (0.1, 0.7), (0.2, 0.9), (5, 0.9)])
+def test_the_control_is_read_at_its_best_within_the_cost(limit, wanted):
+    accuracies, costs = np.array([[0.2], [0.5], [0.9], [0.6]]), np.array([0.1, 0, 0.2, 1])
+    assert best_within(accuracies, costs, limit) == pytest.approx([wanted])
+
+
+def test_a_graft_that_only_restores_the_circuit_is_not_called_better(grafted):
+    assert all(lead.low <= 0 for lead in grafted.control.lead.values())
+    assert "better on" not in " ".join(str(grafted).split())
 
 
 def test_only_the_members_queries_and_keys_change(grafted):

@@ -27,6 +27,20 @@ class Trial(Record):
     standing: Standing
 
 
+class Trade(Record):
+    accuracy: dict[str, Estimate]  # unseen, usual and, where they can be had, rare and one_token
+    prose_rise: Estimate  # over the original, window by window
+
+
+class Control(Record):
+    """The trained induction heads at several volumes, on the data that judges the graft."""
+
+    scales: list[float]
+    trained: list[Trade]
+    grafted: Trade
+    lead: dict[str, Estimate]  # the graft's accuracy less their best at no more prose loss
+
+
 class Graft(ModelResult):
     """`model` is the source. The three standings are on data kept out of fitting and tuning."""
 
@@ -42,6 +56,7 @@ class Graft(ModelResult):
     original: Standing
     wiped: Standing
     grafted: Standing
+    control: Control | None = None  # a shift alone has none, nor has format 1
     search_sequences: int
     probes: ProbeRecord
     prose: str

@@ -11,6 +11,7 @@ import torch
 from headsmith.analysis.choosing import Chosen
 from headsmith.errors import HeadsmithError
 from headsmith.heads import Head, names_of
+from headsmith.making.grafting.control import against_control
 from headsmith.making.grafting.editor import HeadEditor
 from headsmith.making.grafting.evaluation import Evaluation
 from headsmith.making.grafting.match import PREFIXES, Matcher, Setting
@@ -73,6 +74,9 @@ def graft(
             )
     judged = tracked((source, wiped.model, editor.model), "Judging on other words and prose")
     standings = [material.report.measure(model) for model in judged]
+    control = (
+        against_control(source, editor.model, induction, material, recipe) if induction else None
+    )
     save_checkpoint(
         private_copy(editor.model.network, source.name, torch.float32, torch.device("cpu")),
         source.vocabulary.tokenizer,
@@ -94,11 +98,12 @@ def graft(
         original=standings[0],
         wiped=standings[1],
         grafted=standings[2],
+        control=control,
         search_sequences=recipe.sequences,
         probes=material.recipe.describe(material.report.probes),
         prose=material.prose_name,
         field=prose.field if prose else None,
-        prose_tokens=sum(len(window) - 1 for window in material.report.prose),
+        prose_tokens=int(material.report.sizes.sum()),
         curve=trials,
         chosen=best,
         tuning_original=before,

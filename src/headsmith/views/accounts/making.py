@@ -5,7 +5,7 @@ from typing import Any
 
 from headsmith.handmade.toy import Toy
 from headsmith.results.build import Build, Planted
-from headsmith.results.graft import Graft, Standing
+from headsmith.results.graft import Control, Graft, Standing
 from headsmith.results.train import Training
 from headsmith.views import charts
 from headsmith.views.accounts import shared
@@ -20,7 +20,7 @@ from headsmith.views.document import (
     Section,
     Table,
 )
-from headsmith.views.text import counted, listed, number, spoken
+from headsmith.views.text import counted, interval, listed, number, spoken
 
 
 def of_build(build: Build) -> Document:
@@ -89,6 +89,14 @@ def of_training(run: Training) -> Document:
     return Document("Training a small model", run.out, setting, sections)
 
 
+_TESTS = {
+    "unseen": "words kept out of the fit",
+    "usual": "the usual probes",
+    "rare": "rare words",
+    "one_token": "one matching token",
+}
+
+
 def _columns(standing: Standing) -> dict[str, Any]:
     return {spoken(name): estimate for name, estimate in standing}
 
@@ -128,6 +136,7 @@ def of_graft(graft: Graft) -> Document:
             f"{rises[2]:+z.3f} nats. It is saved in {graft.out}.",
             "answer",
         ),
+        *([Prose(_verdict(graft.control), "answer")] if graft.control else []),
         Facts(facts),
         Row([Figure(name, spec, "On data kept out of the fit.") for name, spec in charted.items()]),
         Table("standings", [{"model": n, **_columns(s)} for n, s in standings.items()], digits=3),
@@ -146,11 +155,58 @@ def of_graft(graft: Graft) -> Document:
     }
     sections = [
         Section("answer", "The graft", blocks, terms=["wiped"]),
+        _control(graft.control) if graft.control else None,
         _trials(graft) if graft.curve else None,
         shared.repeat_section(graft, [model.id], options),
     ]
     setting = shared.setting(model, graft.probes)
     return Document(f"Hand-built weights in {model.id}", model.id, setting, sections)
+
+
+def _verdict(control: Control) -> str:
+    calls: dict[str, list[str]] = {"better": [], "worse": [], "no clear difference": []}
+    for name, lead in control.lead.items():
+        clear = abs(lead.value) > (lead.half_width or 1)
+        call = "no clear difference" if not clear else "better" if lead.value > 0 else "worse"
+        calls[call].append(f"{_TESTS[name]} ({interval(lead)})")
+    said = "; ".join(f"{call} on {listed(tests)}" for call, tests in calls.items() if tests)
+    return f"Against the trained heads at their best volume, at no more cost to prose: {said}."
+
+
+def _control(control: Control) -> Section:
+    trades = {
+        "trained heads, scaled": control.trained,
+        "graft": [control.grafted],
+    }
+    figures = [
+        Figure(
+            f"control: {name}",
+            charts.chart(
+                [
+                    charts.line(
+                        label,
+                        [trade.prose_rise.value for trade in points],
+                        [trade.accuracy[name] for trade in points],
+                        index,
+                        size=13 if index else 7,
+                    )
+                    for index, (label, points) in enumerate(trades.items())
+                ],
+                charts.axis("rise in prose loss, nats"),
+                charts.axis("copy accuracy"),
+            ),
+            f"On {_TESTS[name]}.",
+        )
+        for name in control.lead
+    ]
+    names = [*(f"trained × {scale:g}" for scale in control.scales), "grafted"]
+    records = [
+        {"heads": name, "prose rise": trade.prose_rise}
+        | {spoken(test): accuracy for test, accuracy in trade.accuracy.items()}
+        for name, trade in zip(names, [*control.trained, control.grafted], strict=True)
+    ]
+    blocks = [Row(figures), Table("control", records, "Copy accuracy at each volume")]
+    return Section("control", "Against the trained heads, turned up", blocks, brief=False)
 
 
 def _trials(graft: Graft) -> Section:
