@@ -120,6 +120,12 @@ def of_graft(graft: Graft) -> Document:
     ]
     if graft.part == "shift" and graft.allow is not None:
         notes.append("--allow limits only the match, so it played no part.")
+    allowed = rises[1] if graft.allow is None else graft.allow
+    if graft.curve and rises[2] > allowed:
+        notes.append(
+            "The limit on prose was set on the tuning text. On this text the graft exceeds it by "
+            f"{rises[2] - allowed:.3f} nats."
+        )
     if graft.kept_keys:
         notes.append(
             f"Other heads share the keys of {listed(graft.kept_keys)}, so those keys are "
@@ -170,7 +176,7 @@ def _verdict(control: Control) -> str:
         call = "no clear difference" if not clear else "better" if lead.value > 0 else "worse"
         calls[call].append(f"{_TESTS[name]} ({interval(lead)})")
     said = "; ".join(f"{call} on {listed(tests)}" for call, tests in calls.items() if tests)
-    return f"Against the trained heads at their best volume, at no more cost to prose: {said}."
+    return f"Its accuracy against the trained heads, turned up at no more cost to prose: {said}."
 
 
 def _control(control: Control) -> Section:
