@@ -25,7 +25,7 @@ from bench.harness import (
 from bench.pages import pages
 from headsmith.probes.task import ROLES
 
-PROSE = (files("headsmith.making.grafting") / "report.txt").read_text("utf-8")[:4894]
+PROSE = (files("headsmith.making.grafting") / "prose.txt").read_text("utf-8")[:4894]
 
 
 def _figures(path):

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from headsmith.models.intervention import INTACT, Baseline, Intervention
 from headsmith.models.model import Model, to_numpy
 from headsmith.models.paths import MLP, Paths
 from headsmith.models.running import Plan, Recording
-from headsmith.probes.task import Task
+from headsmith.probes.task import Task, batches
 
 _JUDGED_TOGETHER = 1024  # positions: on fewer, reading the unembedding takes as long as using it
 
@@ -94,14 +93,17 @@ def means_over(model: Model, tasks: Iterable[Task]) -> Means:
 
 
 def judge(model: Model, task: Task, plan: Plan) -> Judged:
-    return _judge(model, task, [model.final_state(task.tokens, task.scored, plan)])[0]
+    return next(judge_all(model, [(task, plan)]))
 
 
-def _judge(model: Model, task: Task, states: list[Tensor]) -> list[Judged]:
-    answers = model.tensor(task.answers.token).expand(len(states), -1)
-    losses, wins = model.unembedding.judge(torch.stack(states), answers)
-    require_finite(model, losses)
-    return list(map(Judged, to_numpy(losses), to_numpy(wins)))
+def judge_all(model: Model, runs: Iterable[tuple[Task, Plan]]) -> Iterator[Judged]:
+    states = ((task, model.final_state(task.tokens, task.scored, plan)) for task, plan in runs)
+    for batch in batches(states, lambda run: (len(run[1]), 1), lambda _: _JUDGED_TOGETHER):
+        answers = np.concatenate([task.answers.token for task, _ in batch])
+        hidden, sizes = torch.cat([x for _, x in batch]), [len(x) for _, x in batch]
+        losses, wins = model.unembedding.judge(hidden, model.tensor(answers))
+        require_finite(model, losses)
+        yield from map(Judged, *(map(to_numpy, x.split(sizes)) for x in (losses, wins)))
 
 
 def judge_each(
@@ -116,11 +118,8 @@ def judge_each(
     A removed head outputs what it does on the task's counterfactual, or else `means`.
     """
     order = sorted(set(interventions), key=Intervention.place)
-    states = _final_states(model, task, intact, order, _baseline(model, task, means))
-    together = max(1, _JUDGED_TOGETHER // max(1, len(task.answers.token)))
-    for start in range(0, len(order), together):
-        judged = _judge(model, task, list(islice(states, together)))
-        yield from zip(order[start:], judged, strict=False)
+    plans = _plans(model, task, intact, order, _baseline(model, task, means))
+    return zip(order, judge_all(model, ((task, plan) for plan in plans)), strict=True)
 
 
 def _baseline(model: Model, task: Task, means: Baseline) -> Baseline:
@@ -134,9 +133,9 @@ def _baseline(model: Model, task: Task, means: Baseline) -> Baseline:
     return {layer: torch.where(rows, z, means[layer]) for layer, z in other.items()}
 
 
-def _final_states(
+def _plans(
     model: Model, task: Task, intact: Recording, order: Sequence[Intervention], baseline: Baseline
-) -> Iterator[Tensor]:
+) -> Iterator[Plan]:
     """A run resumes where it departs from the intact run, or from the one before if later."""
     earlier, run = INTACT, intact
     for change, following in zip(order, [*order[1:], order[-1]], strict=True):
@@ -149,7 +148,7 @@ def _final_states(
         if following.first_difference(change) > following.first_difference(INTACT):
             record = run.of_layers(range(resume[1]))
             earlier, run = change, record
-        yield model.final_state(task.tokens, task.scored, Plan(edits, record=record, resume=resume))
+        yield Plan(edits, record=record, resume=resume)
 
 
 def outcomes_of(

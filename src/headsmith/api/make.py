@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -188,10 +187,11 @@ def graft(
     html: PathLike | None = None,
     force: bool = False,
 ) -> Graft:
-    """Save a copy of `model` with a hand-built shift, match or both in place of the learned ones.
+    """Save a copy of `model` with hand-built weights in place of learned ones.
 
-    The match is tuned to copy best while prose is no worse than with the heads wiped, or, with
-    `allow`, at most that many nats worse than in the original.
+    `part` is shift, match, both (of those), copy, or toy: the whole circuit in two heads, with the
+    other members removed. It is tuned to copy best while prose is no worse than with the heads
+    wiped, or, with `allow`, at most that many nats worse than in the original.
     """
     outputs = Outputs(
         save, html, force, model, out, {"circuit": circuit, "prose": prose, "tokens": tokens}
@@ -202,7 +202,9 @@ def graft(
     require_range("allow", allow or 0, 0, 100, whole=False)
     if part == "shift":
         refuse_unused(
-            "is for the match, and does nothing with --part shift", heads=heads, allow=allow
+            "is for the induction heads, and does nothing with --part shift",
+            heads=heads,
+            allow=allow,
         )
     if prose is None:
         refuse_unused("does nothing without --prose", field=field)
@@ -221,5 +223,4 @@ def graft(
                 f"{strangers[0]} is not an induction head. Choose --heads from "
                 f"{', '.join(names_of(chosen.induction))}."
             )
-        chosen = replace(chosen, induction=named or chosen.induction)
-        return outputs.write(run(chosen, cast(Part, part), text, allow, folder))
+        return outputs.write(run(chosen, cast(Part, part), named, text, allow, folder))

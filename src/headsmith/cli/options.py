@@ -149,9 +149,11 @@ COMMANDS = {
         "Save a copy of a real model with hand-built weights in place of the learned ones.",
         "EleutherAI/pythia-70m --out grafted --part shift",
         {
-            "part": Option("NAME", "What to replace: shift, match or both."),
-            "heads": heads("Give only these induction heads the match."),
-            "prose": Option("FILE", "Fit on its first half and judge on its second.", Path),
+            "part": Option(
+                "NAME", "What to replace: shift, match, both of those, copy, or toy for all three."
+            ),
+            "heads": heads("Graft only these induction heads."),
+            "prose": Option("FILE", "Tune on its first half and judge on its second.", Path),
             "allow": Option("NATS", "The rise in prose loss to allow.", float, "what wiping costs"),
         },
     ),

@@ -139,8 +139,14 @@ def tokenizer_files(tokenizer: Any) -> set[str]:
         return set(os.listdir(folder))
 
 
-def save_checkpoint(network: Any, tokenizer: Any, folder: Path) -> None:
+def save_checkpoint(
+    network: Any, tokenizer: Any, folder: Path, loads_as: torch.dtype | None = None
+) -> None:
+    """Each weight is stored in the type that it has."""
     with staged(folder) as scratch:
         network.save_pretrained(scratch)
+        if loads_as:  # transformers has just written the first weight's type
+            network.config.dtype = loads_as
+            network.config.save_pretrained(scratch)
         if tokenizer is not None:
             tokenizer.save_pretrained(scratch)

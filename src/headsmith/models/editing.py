@@ -40,6 +40,16 @@ def rewrite(attention: Attention, kind: Input, number: int, W: Tensor, b: Tensor
         module.bias = nn.Parameter(bias, requires_grad=False)
 
 
+def rewrite_output(model: Model, head: Head, W_O: Tensor, added: Tensor | None = None) -> None:
+    module: Any = model.blocks[head.layer].output
+    weight = stored(module.weight).detach().to(torch.float32, copy=True)
+    rows = weight if isinstance(module, Conv1D) else weight.T
+    rows.unflatten(0, (model.heads, -1))[head.number] = W_O.to(weight)
+    module.weight = nn.Parameter(as_float32(weight), requires_grad=False)
+    if added is not None and module.bias is not None:
+        module.bias = nn.Parameter(module.bias + added.to(module.bias), requires_grad=False)
+
+
 def baseline_from(model: Model, means: Mapping[str, Any], heads: Iterable[Head]) -> Baseline:
     """The user's own vectors, by the heads' names."""
     baseline: dict[int, Tensor] = {}

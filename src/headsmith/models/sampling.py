@@ -5,21 +5,24 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList
 
-from headsmith.models.model import Model
+from headsmith.models.model import Model, to_numpy
 from headsmith.progress import announce
 
 _LIKELIEST = 200
 
 
-def sample(model: Model, count: int, length: int, random: np.random.Generator) -> np.ndarray:
-    """count × length token ids, each row following a start token that is left out."""
-    vocabulary = model.vocabulary
+def sample(
+    model: Model, count: int, length: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """count × length ids, after a start token that is left out; and each id's mean probability."""
+    vocabulary, chances = model.vocabulary, []
     reserved = [token for token in vocabulary.reserved if token < vocabulary.size]
 
     def draw(written: Tensor, logits: Tensor) -> Tensor:
         """Gumbel noise makes the largest a fair draw. `do_sample` takes longer than the model."""
         announce("Letting the model write text to fit on", written.shape[1], length)
         logits[:, reserved] = -torch.inf
+        chances.append(logits[:, : vocabulary.size].softmax(-1).mean(0))
         best, ids = logits[:, : vocabulary.size].topk(min(_LIKELIEST, vocabulary.size))
         noise = model.tensor(random.gumbel(size=best.shape).astype(np.float32))
         return logits.fill_(-torch.inf).scatter_(1, ids, best + noise.to(best))
@@ -41,4 +44,4 @@ def sample(model: Model, count: int, length: int, random: np.random.Generator) -
         )
     finally:
         model.network.generation_config = own
-    return written[:, 1:].cpu().numpy()
+    return written[:, 1:].cpu().numpy(), to_numpy(torch.stack(chances).mean(0))

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from headsmith.results.base import Estimate, ModelResult, ProbeRecord, Record
 
-Part = Literal["shift", "match", "both"]
+Part = Literal["shift", "match", "both", "copy", "toy"]
 PARTS = get_args(Part)
 
 
@@ -15,13 +15,14 @@ class Standing(Record):
 
 
 class HeadSetting(Record):
-    prefix: int  # tokens that the match was solved to compare
-    gain: float  # the score of a typical match
-    rest: float  # the start token's score, as a share of that
+    prefix: int = 1  # tokens that the match was solved to compare
+    gain: float | None = None  # the score of a typical match
+    rest: float | None = None  # the start token's score, as a share of that
+    loudness: float | None = None  # what the copy adds to a typical word's logit, over all heads
 
 
 class Trial(Record):
-    """One setting of the match, measured on the tuning data."""
+    """One setting, measured on the tuning data."""
 
     settings: dict[str, HeadSetting]
     standing: Standing
@@ -33,11 +34,13 @@ class Trade(Record):
 
 
 class Control(Record):
-    """The trained induction heads at several volumes, on the data that judges the graft."""
+    """The trained heads and the grafted ones at several volumes, on the data that judges."""
 
     scales: list[float]
     trained: list[Trade]
     grafted: Trade
+    grafted_scales: list[float] = []
+    grafted_curve: list[Trade] = []
     lead: dict[str, Estimate]  # the graft's accuracy less their best at no more prose loss
 
 
@@ -51,21 +54,23 @@ class Graft(ModelResult):
     allow: float | None
     previous_token_heads: list[str]
     induction_heads: list[str]
+    removed: list[str] = []  # the other members, for the toy
     kept_keys: dict[str, list[str]]  # heads whose key was left alone, and who shares it
+    kept_values: dict[str, list[str]] = {}
     shift: dict[str, float]  # the grafted head's attention one step back
     original: Standing
     wiped: Standing
     grafted: Standing
-    control: Control | None = None  # a shift alone has none, nor has format 1
+    control: Control | None = None  # format 1 has none
     search_sequences: int
     probes: ProbeRecord
     prose: str
     field: str | None = None
     prose_tokens: int
-    curve: list[Trial]
-    chosen: int | None
-    tuning_original: Standing | None
-    prose_limit: float | None  # on the tuning prose
+    curve: list[Trial] = []
+    chosen: int | None = None
+    tuning_original: Standing | None = None
+    prose_limit: float | None = None  # on the tuning prose
     notes: list[str]
 
     @property

@@ -119,9 +119,12 @@ class Identities:
         queries = attention.rotate(self._read("query", target, inputs), apart)
         return linear(queries, attention.rotate(keys, 0)) * attention.scale
 
+    def output_to_logits(self, layer: int) -> Tensor:
+        """Turns rows of the unembedding into directions in the output of a layer's heads."""
+        layers, held = self.paths.model.layers, self._where_scored
+        return self.paths.pull_back(self.unembedded, layers, layer, held)
+
     def copier(self, head: Head, inputs: Inputs) -> Copier:
         if head not in self._kept:
-            layers, held = self.paths.model.layers, self._where_scored
-            directions = self.paths.pull_back(self.unembedded, layers, head.layer, held)
-            self._kept[head] = self._written(head, directions)
+            self._kept[head] = self._written(head, self.output_to_logits(head.layer))
         return Copier(self._read("value", head, inputs), self._kept[head])

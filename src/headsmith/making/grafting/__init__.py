@@ -1,1 +1,1 @@
-"""Hand-built Q and K in place of learned ones: closed forms and linear solves, no gradients."""
+"""Hand-built weights in place of learned ones: closed forms and a few tuned numbers."""

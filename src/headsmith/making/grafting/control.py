@@ -1,75 +1,66 @@
 """A graft against the simplest rival: the trained heads, turned up or down to the same cost."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 
 import numpy as np
 
-from headsmith.analysis.engine import Outcome, judge, means_over
-from headsmith.analysis.statistics import estimate, least_half_width, ratio, share, widened
+from headsmith.analysis.engine import means_over
+from headsmith.analysis.statistics import estimate, least_half_width, share, widened
 from headsmith.heads import Head
+from headsmith.making.grafting.evaluation import Scores
 from headsmith.making.grafting.material import Material
 from headsmith.models.intervention import without
 from headsmith.models.model import Model
-from headsmith.models.running import Edit, Plan
-from headsmith.probes.prefixes import Prefixes, draw_prefixes
-from headsmith.probes.repeats import Probes, Purpose, Recipe
 from headsmith.progress import tracked
 from headsmith.results.base import Estimate
 from headsmith.results.graft import Control, Trade
 
-_SCALES = (0.7, 1.3, 1.7, 2.2, 3.0, 4.5, 7.0)
-_SEQUENCES = 16
+_TRAINED_SCALES = (1.0, 0.7, 1.3, 1.7, 2.2, 3.0, 4.5, 7.0)
+_GRAFTED_SCALES = (1.0, 0.6, 1.4)
+
+Curve = dict[float, Scores]  # by the factor on the heads' departure from their mean
 
 
-@dataclass(frozen=True)
-class _Run:
-    copying: dict[str, Outcome]
-    prose: np.ndarray  # each window's loss
-
-
-def against_control(
-    source: Model, grafted: Model, heads: Sequence[Head], material: Material, recipe: Recipe
-) -> Control:
-    report, tests = material.report, _tests(source, material, recipe)
-
-    def run(model: Model, edits: Mapping[int, Edit]) -> _Run:
-        unseen, prose = report.outcomes(model, edits)
-        others = {name: _copying(model, test, edits) for name, test in tests.items()}
-        return _Run({"unseen": unseen} | others, prose)
-
-    def rise(one: _Run, over: _Run) -> Estimate:
-        return ratio((one.prose - over.prose) * report.sizes, report.sizes)
-
-    def trade(one: _Run) -> Trade:
-        accuracy = {name: share(o.accuracy, o.positions) for name, o in one.copying.items()}
-        return Trade(accuracy=accuracy, prose_rise=rise(one, original))
-
-    means = means_over(source, material.tuning.prose_tasks()).z
-    original, graft = run(source, {}), run(grafted, {})
-    runs = {1.0: original}
-    for scale in tracked(_SCALES, "Turning the trained heads up and down"):
-        runs[scale] = run(source, without(heads, scale).edits(means))
-        if scale > 1 and (rise(runs[scale], graft).low or 0) > 0:
+def curve_of(
+    model: Model, heads: Sequence[Head], material: Material, rival: Scores | None = None
+) -> Curve:
+    """A graft's, or with its scores as `rival`, the trained heads' until they clearly cost more."""
+    means = means_over(model, material.tuning.prose_tasks(model)).z
+    report, curve = material.report.resuming_at(model, min(heads).layer), Curve()
+    scales, whose = (_TRAINED_SCALES, "trained") if rival else (_GRAFTED_SCALES, "grafted")
+    for scale in tracked(scales, f"Turning the {whose} heads up and down"):
+        curve[scale] = report.scores(model, without(heads, scale).edits(means))
+        if rival and scale > 1 and (curve[scale].rise_over(rival).low or 0) > 0:
             break
-    scales = sorted(runs)
-    costs = np.array([rise(runs[scale], original).value for scale in scales])
-    cost = rise(graft, original).value
-    doubt = rise(graft, runs[scales[int(np.abs(costs - cost).argmin())]]).half_width or 0
+    return dict(sorted(curve.items()))
+
+
+def against_control(trained: Curve, grafted: Curve) -> Control:
+    original, graft, rivals = trained[1], grafted[1], list(trained.values())
+
+    def trade(one: Scores) -> Trade:
+        accuracy = {name: share(o.accuracy, o.positions) for name, o in one.copying.items()}
+        return Trade(accuracy=accuracy, prose_rise=one.rise_over(original))
+
+    costs = np.array([rival.rise_over(original).value for rival in rivals])
+    cost = graft.rise_over(original).value
+    doubt = graft.rise_over(rivals[int(np.abs(costs - cost).argmin())]).half_width or 0
 
     def lead(name: str) -> Estimate:
         own = graft.copying[name]
-        rivals = np.array([runs[scale].copying[name].accuracy for scale in scales])
+        accuracies = np.array([rival.copying[name].accuracy for rival in rivals])
         gap, *others = (
-            own.accuracy - best_within(rivals, costs, cost + off) for off in (0, -doubt, doubt)
+            own.accuracy - best_within(accuracies, costs, cost + off) for off in (0, -doubt, doubt)
         )
         paired = estimate(gap, least_half_width(len(gap) * own.positions))
         return widened(paired, np.mean(others, axis=1))
 
     return Control(
-        scales=scales,
-        trained=[trade(runs[scale]) for scale in scales],
+        scales=list(trained),
+        trained=list(map(trade, rivals)),
         grafted=trade(graft),
+        grafted_scales=list(grafted),
+        grafted_curve=list(map(trade, grafted.values())),
         lead={name: lead(name) for name in graft.copying},
     )
 
@@ -85,20 +76,3 @@ def best_within(accuracies: np.ndarray, costs: np.ndarray, limit: float) -> np.n
         along = (limit - costs[n]) / (costs[n + 1] - costs[n])
         reached.append(accuracies[n] + along * (accuracies[n + 1] - accuracies[n]))
     return max(reached, key=lambda accuracy: accuracy.mean())
-
-
-def _tests(model: Model, material: Material, recipe: Recipe) -> dict[str, Probes | Prefixes]:
-    others = recipe.on_other_tokens(model.vocabulary)
-    recipes = {"usual": recipe} | {one.pool.name: one for one in others if one.pool.name == "rare"}
-    tests: dict[str, Probes | Prefixes] = {
-        name: one.draw(Purpose.CONFIRM, _SEQUENCES) for name, one in recipes.items()
-    }
-    if prefixes := draw_prefixes(replace(material.recipe, sequences=_SEQUENCES)):
-        tests["one_token"] = prefixes
-    return tests
-
-
-def _copying(model: Model, test: Probes | Prefixes, edits: Mapping[int, Edit]) -> Outcome:
-    tasks = (test[rows].task() for rows in model.batches(test.tokens))
-    outcome = Outcome.joined([Outcome.of(task, judge(model, task, Plan(edits))) for task in tasks])
-    return outcome[:: len(test.lengths)] if isinstance(test, Prefixes) else outcome

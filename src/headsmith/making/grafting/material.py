@@ -10,12 +10,13 @@ from headsmith.making.grafting.evaluation import Evaluation
 from headsmith.models.model import Model
 from headsmith.probes.documents import TextSource
 from headsmith.probes.matches import snippet_probes
-from headsmith.probes.repeats import Purpose, Recipe
+from headsmith.probes.prefixes import Prefixes, draw_prefixes
+from headsmith.probes.repeats import Probes, Purpose, Recipe
 from headsmith.probes.windows import Corpus
 
 _WINDOW, _MOST_WINDOWS, _LEAST_TOKENS = 256, 16, 200  # of prose, for each of the two uses
-_FIT_WORDS = 4096
-_TUNING_SEQUENCES, _REPORT_SEQUENCES = 16, 32
+_FIT_WORDS = 6400
+_SEQUENCES, _REPORT_SEQUENCES = 16, 32
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,30 @@ def gather(model: Model, recipe: Recipe, source: TextSource | None) -> Material:
     return Material(
         words=words,
         kept_out=np.setdiff1d(kept_out, words),
-        tuning=Evaluation(shorter.draw(Purpose.DONOR, _TUNING_SEQUENCES), fit_prose),
+        tuning=Evaluation(shorter.draw(Purpose.DONOR, _SEQUENCES), near, fit_prose, {}),
         report=Evaluation(
-            judged.draw(Purpose.CONFIRM, max(recipe.sequences, _REPORT_SEQUENCES)), report_prose
+            judged.draw(Purpose.CONFIRM, max(recipe.sequences, _REPORT_SEQUENCES)),
+            kept_out,
+            report_prose,
+            _other_tests(model, recipe, judged),
         ),
         recipe=judged,
         prose_name=prose_name,
         notes=notes,
     )
+
+
+def _other_tests(model: Model, usual: Recipe, unseen: Recipe) -> dict[str, Probes | Prefixes]:
+    others = usual.on_other_tokens(model.vocabulary)
+    recipes = {"usual": usual} | {one.pool.name: one for one in others if one.pool.name == "rare"}
+    tests: dict[str, Probes | Prefixes] = {
+        name: one.draw(Purpose.CONFIRM, _SEQUENCES) for name, one in recipes.items()
+    }
+    if prefixes := draw_prefixes(replace(unseen, sequences=_SEQUENCES)):
+        tests["one_token"] = replace(
+            prefixes, tokens=prefixes.tokens[:, : prefixes.query(1) + 1], lengths=[1]
+        )
+    return tests
 
 
 Halves = tuple[list[np.ndarray], list[np.ndarray]]
@@ -82,14 +99,13 @@ def _prose(
             halves,
             [f"The last {skipped:,} tokens of the prose were not used."] if skipped else [],
         )
-    texts = [(files(__package__) / f"{name}.txt").read_text("utf-8") for name in ("fit", "report")]
+    text = (files(__package__) / "prose.txt").read_text("utf-8")
     if vocabulary.tokenizer is not None:
-        ids = vocabulary.body(texts[0])
+        ids = vocabulary.body(text)
         if ids.count(vocabulary.unknown or -1) < len(ids) / 10:
-            fit, report = (
-                _windows(model, TextSource([text]), size, _MOST_WINDOWS)[0] for text in texts
-            )
-            return "the package's own prose", (fit, report), []
+            # Dealt out in turn, so that a limit which is met on the one holds on the other.
+            windows, _ = _windows(model, TextSource([text]), size, 3 * _MOST_WINDOWS // 2)
+            return "the package's own prose", (windows[2::3], windows[::3] + windows[1::3]), []
     fit, report = (
         snippet_probes(vocabulary.start, recipe.pool.ids, size, recipe.seed + n) for n in (0, 1)
     )

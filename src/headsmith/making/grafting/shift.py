@@ -27,54 +27,58 @@ _LEAST, _GOOD_ENOUGH = 0.5, 0.999  # attention one step back
 _RIDGE = 0.01
 
 
+class NoShift(HeadsmithError):
+    pass
+
+
 def graft_shift(
-    editor: HeadEditor, head: Head, words: np.ndarray, random: np.random.Generator
+    editor: HeadEditor, head: Head, words: np.ndarray, random: np.random.Generator, back: int = 1
 ) -> float:
-    """Write the best of a few closed forms, and return its attention one step back."""
+    """Write the best of a few closed forms, and return its attention `back` steps back."""
     model = editor.model
     length = min(model.context or LONGEST, LONGEST)
-    tokens = random.choice(words, (_TOKENS // length + 1, length))
+    needed = length if editor.layers[head.layer].rotary else _TOKENS  # a phase needs no fitting
+    tokens = random.choice(words, (-(-max(needed, 4 * model.width) // length) + 1, length))
     tokens[:, 0] = model.vocabulary.start
     fitted, (judged,) = editor.inputs(tokens, {head.layer})[head.layer].split(len(tokens) - 1)
     attention = Attention(model, head.layer, model.record(tokens[-1:], head.layer + 1))
     one = constant_direction(fitted.flatten(0, 1))
     if attention.rotary:
-        forms = _from_phases(editor, attention, head, fitted)
+        forms = _from_phases(editor, attention, head, fitted, back)
     elif model.learns_positions:
-        forms = _from_positions(attention, fitted)
+        forms = _from_positions(attention, fitted, back)
     else:
-        raise HeadsmithError(
+        raise NoShift(
             f"Layer {head.layer} has neither rotary phases nor learned positions to build a "
             "shift from. Use --part match."
         )
     best: tuple[float, Affine, Affine] | None = None
-    for unit, key in forms:
-        for sharpness in _SHARPNESS:
-            query = editor.realised(head, Affine(sharpness * unit.W, sharpness * unit.b), one)
-            key = key if editor.sharers(head) else editor.realised(head, key, one)
-            queries, keys = (attention.rotate(part(judged)[None, None]) for part in (query, key))
-            pattern = attention.softmax(
-                attention.scores(queries / attention.scale, keys, [head.number]), [head.number]
-            )
-            score = float(pattern.diagonal(-1, 2, 3).mean())
-            if best is None or best[0] < min(score, _GOOD_ENOUGH):
-                best = score, query, key
+    for (unit, key), sharpness in ((form, n) for form in forms for n in _SHARPNESS):
+        query = editor.realised(head, unit.times(sharpness), one)
+        key = key if editor.sharers(head) else editor.realised(head, key, one)
+        queries, keys = (attention.rotate(part(judged)[None, None]) for part in (query, key))
+        scores = attention.scores(queries / attention.scale, keys, [head.number])
+        score = float(attention.softmax(scores, [head.number]).diagonal(-back, 2, 3).mean())
+        if best is None or best[0] < score:
+            best = score, query, key
+        if score >= _GOOD_ENOUGH:
+            break
     assert best is not None
     if best[0] < _LEAST:
-        raise HeadsmithError(
+        raise NoShift(
             f"No shift can be built in {head}: positions cannot be read from its input finely "
             f"enough, and the best attempt attends one back only {best[0]:.2f} of the time. Use "
             "--part match."
         )
-    editor.write(head, *best[1:])
+    editor.write_pattern(head, *best[1:])
     return best[0]
 
 
 def _from_phases(
-    editor: HeadEditor, attention: Attention, head: Head, inputs: Tensor
+    editor: HeadEditor, attention: Attention, head: Head, inputs: Tensor, back: int
 ) -> Iterator[tuple[Affine, Affine]]:
     """A constant key, and that key turned back. With a noisy constant, fewer planes do better."""
-    rotary, own = attention.rotary, editor.own_key(head)
+    rotary, own = attention.rotary, editor.learned("key", head)
     assert rotary is not None
     radians, nothing = to_numpy(rotary.frequencies), torch.zeros_like(own.W)
 
@@ -86,7 +90,7 @@ def _from_phases(
 
     real, imaginary = map(to_numpy, rotary.planes(own(inputs[:, 1:]).mean((0, 1))))
     for count in dict.fromkeys(min(len(radians), n) for n in (len(radians), 24, 16, 12, 8, 6)):
-        query, key = (turned_back(radians[:count], inputs.shape[1], back) for back in (1, 0))
+        query, key = (turned_back(radians[:count], inputs.shape[1], n) for n in (back, 0))
         if editor.sharers(head):  # the learned key's mean takes the constant's place
             mean = (real + 1j * imaginary)[:count]
             yield constant(query * key * mean / (np.abs(mean) * np.abs(mean).mean() + 1e-9)), own
@@ -94,9 +98,11 @@ def _from_phases(
             yield constant(query), constant(key)
 
 
-def _from_positions(attention: Attention, inputs: Tensor) -> Iterator[tuple[Affine, Affine]]:
+def _from_positions(
+    attention: Attention, inputs: Tensor, back: int
+) -> Iterator[tuple[Affine, Affine]]:
     """An identity between "where I am, moved back one" and "where I am", in other contexts."""
-    queries, keys = inputs[:, 1:].flatten(0, 1), inputs.roll(1, 0)[:, :-1].flatten(0, 1)
+    queries, keys = inputs[:, back:].flatten(0, 1), inputs.roll(1, 0)[:, :-back].flatten(0, 1)
     background = Background(inputs.flatten(0, 1))
     for size in (attention.d_head, attention.d_head // 2, attention.d_head // 4):
         key = shared_code(queries, keys, background, size, _RIDGE).then(

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from headsmith.models.products import product
 
+RIDGE = 0.3  # where a search for directions would otherwise seize on ones that it hardly saw
+_LIGHT_RIDGE = 0.003
+
 
 @dataclass(frozen=True)
 class Affine:
@@ -20,6 +23,12 @@ class Affine:
 
     def then(self, matrix: Tensor) -> "Affine":
         return Affine(self.W @ matrix, self.b @ matrix)
+
+    def times(self, factor: float) -> "Affine":
+        return Affine(factor * self.W, factor * self.b)
+
+    def beside(self, other: "Affine") -> "Affine":
+        return Affine(torch.cat([self.W, other.W], 1), torch.cat([self.b, other.b]))
 
     def without_bias(self, one: Tensor) -> "Affine":
         """The same map, with its bias read from a direction on which the stream is always 1."""
@@ -38,7 +47,8 @@ def solve(second_moments: Tensor, right: Tensor, ridge: float) -> Tensor:
 
 
 def covariance(a: Tensor, b: Tensor) -> Tensor:
-    return product((a - a.mean(0)).T, b - b.mean(0)) / len(a)
+    centred = b - b.mean(0)
+    return product((centred if a is b else a - a.mean(0)).T, centred) / len(a)
 
 
 class Background:
@@ -46,6 +56,23 @@ class Background:
 
     def __init__(self, rows: Tensor) -> None:
         self.rows, self.mean, self.covariance = rows, rows.mean(0), covariance(rows, rows)
+
+    def reading(self, targets: Tensor) -> Affine:
+        """The read-out of the rows that comes nearest to `targets`."""
+        W = solve(self.covariance, covariance(self.rows, targets), _LIGHT_RIDGE)
+        return Affine(W, targets.mean(0) - self.mean @ W)
+
+    def singling_out(self, row: Tensor) -> Affine:
+        """One number, which is 1 for `row` and stays nearest to 0 for these."""
+        apart = row - self.mean
+        direction = solve(self.covariance, apart, RIDGE)
+        W = direction[:, None] / (direction @ apart).clamp(min=1e-12)
+        return Affine(W, -self.mean @ W)
+
+    def whitening(self) -> Affine:
+        variances, axes = torch.linalg.eigh(self.covariance.cpu().double())
+        W = (axes / (variances + 0.01 * variances.mean() + 1e-30).sqrt()).float().to(self.rows)
+        return Affine(W, -self.mean @ W)
 
 
 def constant_direction(rows: Tensor) -> Tensor:

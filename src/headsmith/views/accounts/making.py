@@ -20,7 +20,7 @@ from headsmith.views.document import (
     Section,
     Table,
 )
-from headsmith.views.text import counted, interval, listed, number, spoken
+from headsmith.views.text import counted, listed, number, spoken
 
 
 def of_build(build: Build) -> Document:
@@ -110,16 +110,21 @@ def of_graft(graft: Graft) -> Document:
         for head, score in graft.shift.items()
     }
     if graft.chosen is not None:
-        prefix = next(iter(graft.curve[graft.chosen].settings.values())).prefix
-        compared = "one token" if prefix == 1 else f"up to {prefix} tokens"
-        best = f"the best of {len(graft.curve)} settings"
-        facts["Match"] = f"In {listed(graft.induction_heads)}, comparing {compared}; {best}."
+        tuned = next(iter(graft.curve[graft.chosen].settings.values()))
+        heads = listed(graft.induction_heads)
+        if tuned.gain is not None:
+            compared = "one token" if tuned.prefix == 1 else f"up to {tuned.prefix} tokens"
+            facts["Match"] = (
+                f"In {heads}, on {compared}: gain {tuned.gain:g}, resting level {tuned.rest:g}."
+            )
+        if tuned.loudness is not None:
+            facts["Copy"] = f"In {heads}: loudness {tuned.loudness:g}."
+    if graft.removed:
+        facts["Removed"] = listed(graft.removed)
     notes = [
         f"Judged on {graft.probes.sequences} probes and {graft.prose_tokens:,} tokens of "
-        f"{graft.prose}, kept out of the fit. Accuracy on these words can differ from find's."
+        f"{graft.prose}, kept out of the fit."
     ]
-    if graft.part == "shift" and graft.allow is not None:
-        notes.append("--allow limits only the match, so it played no part.")
     allowed = rises[1] if graft.allow is None else graft.allow
     if graft.curve and rises[2] > allowed:
         notes.append(
@@ -131,21 +136,32 @@ def of_graft(graft: Graft) -> Document:
             f"Other heads share the keys of {listed(graft.kept_keys)}, so those keys are "
             "still the learned ones, and only the queries were replaced."
         )
+    if graft.kept_values:
+        notes.append(
+            f"Other heads share the values of {listed(graft.kept_values)}, so only their "
+            "outputs were replaced."
+        )
     charted = {
         "copy accuracy": charts.bars({"": accuracies}, standings, "", "copy accuracy"),
         "prose loss": charts.bars({"": rises}, standings, "", "rise in prose loss, nats"),
     }
     blocks = [
         Prose(
-            "Against the original, the graft moves copy accuracy by "
+            "On words kept out of the fit, the graft moves copy accuracy by "
             f"{accuracies[2].value - accuracies[0].value:+z.2f} and prose loss by "
-            f"{rises[2]:+z.3f} nats. It is saved in {graft.out}.",
+            f"{rises[2]:+z.3f} nats (wiped: {rises[1]:+z.3f}). It is saved in {graft.out}.",
             "answer",
         ),
         *([Prose(_verdict(graft.control), "answer")] if graft.control else []),
         Facts(facts),
         Row([Figure(name, spec, "On data kept out of the fit.") for name, spec in charted.items()]),
-        Table("standings", [{"model": n, **_columns(s)} for n, s in standings.items()], digits=3),
+        *([_by_test(graft.control)] if graft.control else []),
+        Table(
+            "standings",
+            [{"model": name, **_columns(standing)} for name, standing in standings.items()],
+            digits=3,
+            brief=[] if graft.control else None,
+        ),
         *(Prose(note, "note") for note in (*notes, *graft.notes)),
     ]
     stock = graft.prose in ("the package's own prose", "generated sequences")
@@ -174,15 +190,30 @@ def _verdict(control: Control) -> str:
     for name, lead in control.lead.items():
         clear = abs(lead.value) > (lead.half_width or 1)
         call = "no clear difference" if not clear else "better" if lead.value > 0 else "worse"
-        calls[call].append(f"{_TESTS[name]} ({interval(lead)})")
+        calls[call].append(_TESTS[name])
     said = "; ".join(f"{call} on {listed(tests)}" for call, tests in calls.items() if tests)
-    return f"Its accuracy against the trained heads, turned up at no more cost to prose: {said}."
+    return f"Against the trained heads, turned up at no more cost to prose: {said}."
+
+
+def _by_test(control: Control) -> Table:
+    original = control.trained[control.scales.index(1)]
+    records = [
+        {
+            "copy accuracy on": _TESTS[name],
+            "original": original.accuracy[name].value,
+            "grafted": control.grafted.accuracy[name].value,
+            "lead over the control": lead,
+        }
+        for name, lead in control.lead.items()
+    ]
+    return Table("leads", records)
 
 
 def _control(control: Control) -> Section:
     trades = {
         "trained heads, scaled": control.trained,
-        "graft": [control.grafted],
+        "grafted heads, scaled": control.grafted_curve,
+        "the graft as saved": [control.grafted],
     }
     figures = [
         Figure(
@@ -194,7 +225,7 @@ def _control(control: Control) -> Section:
                         [trade.prose_rise.value for trade in points],
                         [trade.accuracy[name] for trade in points],
                         index,
-                        size=13 if index else 7,
+                        size=7 if "scaled" in label else 13,
                     )
                     for index, (label, points) in enumerate(trades.items())
                 ],
@@ -205,11 +236,12 @@ def _control(control: Control) -> Section:
         )
         for name in control.lead
     ]
-    names = [*(f"trained × {scale:g}" for scale in control.scales), "grafted"]
+    names = [f"trained × {scale:g}" for scale in control.scales]
+    names += [f"grafted × {scale:g}" for scale in control.grafted_scales]
     records = [
         {"heads": name, "prose rise": trade.prose_rise}
         | {spoken(test): accuracy for test, accuracy in trade.accuracy.items()}
-        for name, trade in zip(names, [*control.trained, control.grafted], strict=True)
+        for name, trade in zip(names, [*control.trained, *control.grafted_curve], strict=True)
     ]
     blocks = [Row(figures), Table("control", records, "Copy accuracy at each volume")]
     return Section("control", "Against the trained heads, turned up", blocks, brief=False)
@@ -233,10 +265,13 @@ def _trials(graft: Graft) -> Section:
     data.append(charts.line("limit on prose", [graft.prose_limit] * 2, [0, 1], None))
     spec = charts.chart(data, charts.axis("prose loss, nats"), charts.axis("copy accuracy"), 380)
     records = [
-        {"trial": n, "chosen": n == graft.chosen, **_columns(s)} for n, s in enumerate(tried)
+        {"trial": n, "chosen": n == graft.chosen}
+        | next(iter(trial.settings.values())).model_dump(exclude_none=True, exclude={"prefix"})
+        | _columns(trial.standing)
+        for n, trial in enumerate(graft.curve)
     ]
     blocks = [
-        Figure("curve", spec, "Each setting of the match that was tried, on the tuning data."),
+        Figure("curve", spec, "Each setting that was tried, on the tuning data."),
         Table("curve", records, "Every trial"),
     ]
     return Section("curve", "Copying against prose", blocks)
