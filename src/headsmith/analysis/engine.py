@@ -138,7 +138,7 @@ def _plans(
 ) -> Iterator[Plan]:
     """A run resumes where it departs from the intact run, or from the one before if later."""
     earlier, run = INTACT, intact
-    for change, following in zip(order, [*order[1:], order[-1]], strict=True):
+    for change, following in zip(order, [*order[1:], *order[-1:]], strict=True):
         if change.first_difference(INTACT) >= change.first_difference(earlier):
             earlier, run = INTACT, intact
         edits = change.edits(baseline)
