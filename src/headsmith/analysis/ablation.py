@@ -14,7 +14,7 @@ from headsmith.analysis.prompting import prompt_baseline, prompt_means, study_pr
 from headsmith.analysis.scan import copying, measured
 from headsmith.analysis.text.study import study_text, text_means
 from headsmith.errors import HeadsmithError
-from headsmith.heads import Head, group_name, parse_head, parse_heads
+from headsmith.heads import Head, group_name, parse_head
 from headsmith.models.editing import require_place_for_means, save_edited
 from headsmith.models.intervention import Baseline, without
 from headsmith.models.model import Model
@@ -40,9 +40,10 @@ class Request:
 def heads_of(found: Finding, model: Model, each: bool) -> list[Head]:
     """The induction heads; or, to be removed one at a time, every member."""
     there, here = found.model, model.description
+    wide = found.likeness.blocks.width if found.likeness else there.width
     shapes = [
         f"{record.family}, {record.layers} layers × {record.heads} heads, width {width}"
-        for record, width in ((there, found.likeness.blocks.width), (here, model.width))
+        for record, width in ((there, wide), (here, model.width))
     ]
     if shapes[0] != shapes[1]:
         raise HeadsmithError(
@@ -53,7 +54,7 @@ def heads_of(found: Finding, model: Model, each: bool) -> list[Head]:
     if not circuit.induction_heads or not {*circuit.induction_heads} <= {*found.heads}:
         raise HeadsmithError("--circuit has no induction heads. Name the heads yourself.")
     names = [*circuit.induction_heads, *(circuit.previous_token_heads if each else ())]
-    return parse_heads(names, model.layers, model.heads)
+    return model.parse_heads(names)
 
 
 def ablate(

@@ -53,7 +53,7 @@ def guessed_effects(experiment: Experiment, spared: Collection[Head] = ()) -> np
             return torch.lerp(z, experiment.means.z[layer], removal[:, None, layer, :, None])
 
         with torch.enable_grad():
-            edits = {layer: partial(fade, layer) for layer in range(model.layers)}
+            edits = {layer: partial(fade, layer) for layer in model.attending}
             task = probes[chosen[rows]].task()
             states = model.final_state(task.tokens, task.scored, Plan(edits))
             loss, _ = model.unembedding.judge(states, model.tensor(task.answers.token))

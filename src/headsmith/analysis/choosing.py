@@ -8,8 +8,8 @@ from headsmith.analysis.experiment import Experiment, run_experiment
 from headsmith.analysis.search.search import search_members
 from headsmith.analysis.subjects import Subjects, best_scoring
 from headsmith.errors import HeadsmithError
-from headsmith.heads import Head, parse_heads
-from headsmith.models.checks import check_weights
+from headsmith.heads import Head
+from headsmith.models.checks import prove_weights
 from headsmith.models.model import Model
 from headsmith.probes.repeats import Recipe
 from headsmith.results.find import Finding
@@ -42,10 +42,10 @@ def choose(model: Model, recipe: Recipe, saved: Finding | None) -> Chosen:
                 f"{saved.model.fingerprint[:8]}) than those of {model.name} "
                 f"({model.description.fingerprint[:8]}). Run find on this model, or drop --circuit."
             )
-        check_weights(model)
-        experiment, circuit = run_experiment(model, recipe.draw()), saved.circuit
+        prove_weights(model, (probes := recipe.draw()).positions)
+        experiment, circuit = run_experiment(model, probes), saved.circuit
         previous, induction, suppressing = (
-            parse_heads(getattr(circuit, f"{role}_heads"), model.layers, model.heads)
+            model.parse_heads(getattr(circuit, f"{role}_heads"))
             for role in ("previous_token", "induction", "suppressing")
         )
     if previous and induction:

@@ -38,7 +38,7 @@ class Readout:
 
 
 def direct_effects(experiment: Experiment) -> np.ndarray:
-    """sequence × layer × head"""
+    """sequence × attending layer × head"""
     parts = []
     for probes, paths in experiment.paths():
         readout = Readout(paths, probes.targets, probes.scored)

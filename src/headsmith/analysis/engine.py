@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from headsmith.heads import Head
 from headsmith.models.checks import require_finite
 from headsmith.models.intervention import INTACT, Baseline, Intervention
 from headsmith.models.model import Model, to_numpy
-from headsmith.models.paths import MLP, Paths
+from headsmith.models.paths import Paths, wide_parts
 from headsmith.models.running import Plan, Recording
 from headsmith.probes.task import Task, batches
 
@@ -67,22 +67,26 @@ class Outcome:
 class Means:
     """What each part outputs on average, over the positions that tasks count."""
 
-    def __init__(self) -> None:
+    def __init__(self, wide: bool = False) -> None:
+        self.wide = wide
         self.z: dict[int, Tensor] = {}  # by layer: head × d_head
-        self.writes: dict[int, Tensor] = {}  # the embedding (-1) and the MLPs, by step
+        self.writes: dict[str, Tensor] = {}  # of the `wide_parts`, if `wide`
         self._count = 0
 
     def add(self, model: Model, task: Task, recording: Recording) -> None:
-        writes = {-1: recording.stream[0]}
-        if model.family:
-            paths = Paths(model, recording)
-            writes |= {2 * n + MLP: paths.write(2 * n + MLP) for n in range(model.layers)}
         counted, more = model.tensor(task.averaged), int(task.averaged.sum())
         self._count += more
-        for means, values in ((self.z, recording.z), (self.writes, writes)):
-            for key, value in values.items():
-                mean = (value.flatten(0, 1) if more == counted.numel() else value[counted]).mean(0)
-                means[key] = torch.lerp(means.get(key, mean), mean, more / self._count)
+
+        def update(means: dict[Any, Tensor], key: object, value: Tensor) -> None:
+            mean = (value.flatten(0, 1) if more == counted.numel() else value[counted]).mean(0)
+            means[key] = torch.lerp(means.get(key, mean), mean, more / self._count)
+
+        for layer, z in recording.z.items():
+            update(self.z, layer, z)
+        if self.wide:
+            paths = Paths(model, recording)
+            for part in wide_parts(model):
+                update(self.writes, part, paths.write(part))
 
 
 def means_over(model: Model, tasks: Iterable[Task]) -> Means:

@@ -36,15 +36,13 @@ class Experiment:
 
     @cached_property
     def heads(self) -> list[Head]:
-        return [
-            Head(*place) for place in product(range(self.model.layers), range(self.model.heads))
-        ]
+        return [Head(*place) for place in product(self.model.attending, range(self.model.heads))]
 
     def score(self, measure: str, head: Head) -> float:
         return float(self.scores[measure][:, head.layer, head.number].mean())
 
     def best(self, measure: str) -> Head:
-        return self.heads[int(self.scores[measure].mean(0).argmax())]
+        return self.heads[int(self.scores[measure].mean(0)[self.model.attending].argmax())]
 
     @cached_property
     def floor(self) -> Outcome:
@@ -91,7 +89,7 @@ def run_experiment(
     model: Model, probes: Probes, means: Means | None = None, record: bool = True
 ) -> Experiment:
     """`means` are another experiment's, to remove heads here in the same way as there."""
-    batches, own, first = model.batches(probes.tokens), Means(), None
+    batches, own, first = model.batches(probes.tokens), Means(wide=model.proved is not None), None
     outcomes, scores, example = [], [], list[Tensor]()
     for rows in tracked(batches, "Scoring every head"):
         task, recording = probes[rows].task(), Recording() if record else None

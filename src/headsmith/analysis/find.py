@@ -31,6 +31,7 @@ from headsmith.probes.windows import Corpus
 from headsmith.results.base import Estimate
 from headsmith.results.circuit import Circuit, Evidence, HeadRole, Input, Proof
 from headsmith.results.find import Finding
+from headsmith.results.likeness import KindScores
 
 
 def find(
@@ -45,23 +46,25 @@ def find(
     experiment, recipe, members = search.experiment, search.recipe, search.members
     subjects = _with_doubts(search.subjects, members)
     prefixes = study_prefixes(experiment, recipe, subjects)
-    strengths, proved = (
-        prefixes.match_strengths | _copy_strengths(search),
-        _proved(search, prefixes),
-    )
+    strengths = prefixes.match_strengths | _copy_strengths(search) if model.proved else {}
+    proved = _proved(search, prefixes)
     del search  # and with it the fresh probes' activations, before likeness needs the room
-    likeness, kinds, matrices = compare(Comparison(experiment, recipe, subjects), strengths)
+    likeness, kinds, matrices = None, dict[str, KindScores](), None
+    if model.proved:
+        likeness, kinds, matrices = compare(Comparison(experiment, recipe, subjects), strengths)
     finding = Finding(
         **scored(experiment, recipe),
         **proved,
         no_repeat=copying(experiment.floor),
         likeness=likeness,
+        unread_weights=model.unproved,
         by_prefix=prefixes.scores,
         prefix_probes=prefixes.probes,
         by_tokens=kinds,
     )
-    if finding.circuit.verdict != "absent":
-        finding.scope = {"prefix": scope.of_prefixes(prefixes)} if prefixes.scores else {}
+    if finding.circuit.verdict != "absent" and prefixes.scores:
+        finding.scope["prefix"] = scope.of_prefixes(prefixes)
+    if finding.circuit.verdict != "absent" and kinds:
         finding.scope["tokens"] = scope.of_kinds(kinds, with_match=not subjects.stand_ins)
     finding._matrices, removed = matrices, _removals(members, finding.proof)
     if corpus:
@@ -117,7 +120,7 @@ def _proved(search: Search, prefixes: PrefixStudy) -> dict[str, Any]:
     evidence = {
         str(head): Evidence(
             role=roles.get(head, "none"),
-            direct_effect=direct,
+            direct_effect=search.direct.get(head),
             guess=guesses.if_made(head),
             screened=screening.screened.get(head),
             alone=screening.alone.get(head),
@@ -125,7 +128,7 @@ def _proved(search: Search, prefixes: PrefixStudy) -> dict[str, Any]:
             confirmed=members.confirmed.get(head),
             gaze=gazes.get(head),
         )
-        for head, direct in search.direct.items()
+        for head in experiment.heads
     }
     tested = {*screening.screened, *members.restores, *members.confirmed}
     untested = [head for head in experiment.heads if head not in tested]
@@ -139,6 +142,8 @@ def _proved(search: Search, prefixes: PrefixStudy) -> dict[str, Any]:
             named=names_of(sorted(members.named)),
             **{f"{role}_heads": names_of(heads) for role, heads in apart.items()},
             fed=members.fed,
+            mixers=list(members.mixers),
+            fed_with_mixers=members.fed_with_mixers,
             tokens_needed={str(head): needed for head, needed in prefixes.needs.items()},
             earlier_token_heads=names_of(prefixes.carriers),
             earlier_token_edges=prefixes.edges,
@@ -186,7 +191,7 @@ def _limits(search: Search, untested: Sequence[Head]) -> list[str]:
         limits.append("Heads were named, so others with the same patterns may be members too.")
     if untested:
         limits.append(
-            f"{len(untested)} of {len(search.direct)} heads were never removed alone; "
+            f"{len(untested)} of {len(search.experiment.heads)} heads were never removed alone; "
             "`ablate --each` measures every one."
         )
     return limits

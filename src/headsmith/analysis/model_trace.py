@@ -10,7 +10,7 @@ from headsmith.analysis.direct import Readout
 from headsmith.analysis.patterns import Collector, example_of
 from headsmith.analysis.toy_trace import trace_words
 from headsmith.heads import Head, names_of
-from headsmith.models.checks import require_finite
+from headsmith.models.checks import prove_weights, require_finite
 from headsmith.models.intervention import without
 from headsmith.models.model import Model, to_numpy
 from headsmith.models.paths import Paths
@@ -80,7 +80,7 @@ def trace_model(
         }
 
     def adds(token: int | None) -> dict[Head, float]:
-        if token is None or model.family is None:
+        if token is None or not prove_weights(model, len(ids)):
             return {}
         readout = Readout(Paths(model, recording), np.array([[token]]), slice(-1, None))
         return {h: float(readout.effects(h.layer, means[h.layer])[0, 0, h.number]) for h in roles}

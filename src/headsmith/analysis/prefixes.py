@@ -52,7 +52,8 @@ def study_prefixes(experiment: Experiment, recipe: Recipe, subjects: Subjects) -
         return PrefixStudy()
     model, heads, lengths = experiment.model, subjects.induction, prefixes.lengths
     sources = [h for h in experiment.heads if h.layer < max(heads).layer and h not in heads]
-    patched = 0 if subjects.stand_ins or not sources else len(prefixes.tokens) // 2
+    patchable = model.proved and sources and not subjects.stand_ins
+    patched = len(prefixes.tokens) // 2 if patchable else 0
     wins, attention = [], []
     alone: dict[str, list[np.ndarray]] = defaultdict(list)
     left: dict[Head, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
@@ -62,6 +63,8 @@ def study_prefixes(experiment: Experiment, recipe: Recipe, subjects: Subjects) -
         outcome = Outcome.of(task, judge(model, task, Plan(watch=scorer, record=recording)))
         wins.append(outcome.accuracy.reshape(-1, len(lengths)))
         attention.append(scorer.sums)
+        if not model.proved:
+            continue
         for pair, values in _through_one_head(experiment, Paths(model, recording), batch, subjects):
             alone[pair].append(values)
         if (first := slice(patched - rows.start)).stop > 0:

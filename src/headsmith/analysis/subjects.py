@@ -24,10 +24,11 @@ def best_scoring(
     experiment: Experiment, previous: Sequence[Head] = (), induction: Sequence[Head] = ()
 ) -> Subjects:
     """Where a role has no member, take the head with the best score for it."""
-    after = min(min((head.layer for head in previous), default=0) + 1, experiment.model.layers - 1)
+    first, last = experiment.model.attending[0], experiment.model.attending[-1]
+    after = min(min((head.layer for head in previous), default=first) + 1, last)
     later = [head for head in experiment.heads if head.layer >= after]
     induction = induction or [max(later, key=lambda head: experiment.score("induction", head))]
-    before = max(max(head.layer for head in induction), 1)
+    before = max(max(head.layer for head in induction), first + 1)
     earlier = [head for head in experiment.heads if head.layer < before]
     previous = previous or [max(earlier, key=lambda head: experiment.score("previous_token", head))]
     pairs = [(p, i) for i in induction for p in previous if p.layer < i.layer]

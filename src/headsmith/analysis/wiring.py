@@ -1,6 +1,6 @@
 """Edges: replace one source by its mean in one input of one head, and see what that head loses.
 
-Every earlier head, MLP and the embedding is tried. No layer is run again: the head's own
+Every earlier head, MLP or mixer, and the embedding, is tried. No layer is run again: the head's own
 attention is recomputed from its weights, so it has a private key even where heads share one.
 """
 
@@ -16,13 +16,16 @@ from torch import Tensor
 from headsmith.analysis.direct import Readout
 from headsmith.analysis.engine import Means
 from headsmith.analysis.experiment import Experiment
+from headsmith.analysis.scores import Scorer
 from headsmith.analysis.statistics import ratios
 from headsmith.heads import Head, by_layer, parse_head
 from headsmith.models.attention import INPUTS
-from headsmith.models.model import to_numpy
-from headsmith.models.paths import ATTENTION, MLP, Paths
-from headsmith.probes.task import Role
-from headsmith.progress import announce
+from headsmith.models.intervention import without
+from headsmith.models.model import Model, to_numpy
+from headsmith.models.paths import ATTENTION, Paths, wide_parts
+from headsmith.models.running import Plan
+from headsmith.probes.task import KINDS_OF_KEY, Role
+from headsmith.progress import announce, tracked
 from headsmith.results.base import Estimate
 from headsmith.results.circuit import Edge, Input
 
@@ -36,29 +39,26 @@ class Source:
 
     name: str
     heads: frozenset[Head] = frozenset()
-    step: int | None = None  # of the embedding (-1) or an MLP
-    spare_start: bool = False  # leave position 0 out of the mean and of the patch
+    parts: tuple[str, ...] = ()  # the embedding, MLPs or mixers
+    spare_start: bool = False  # leave position 0 out of their mean and of their patch
 
     def changes(self, paths: Paths, means: Means) -> dict[int, Tensor]:
-        if self.step is not None:
-            write = paths.recording.stream[0] if self.step < 0 else paths.write(self.step)
-            if not self.spare_start:
-                return {self.step: means.writes[self.step] - write}
-            positions = write.shape[1]  # the start token's write is the same in every sequence
-            change = (positions * means.writes[self.step] - write[0, 0]) / (positions - 1) - write
-            change[:, 0] = 0
-            return {self.step: change}
-        return {
+        changes = {
             2 * layer + ATTENTION: paths.heads_change(layer, numbers, means.z[layer][numbers])
             for layer, numbers in by_layer(self.heads).items()
         }
+        for part in self.parts:
+            write, mean, step = paths.write(part), means.writes[part], wide_parts(paths.model)[part]
+            if self.spare_start:
+                positions = write.shape[1]  # the start token's write is the same in every sequence
+                mean = ((positions * mean - write[0, 0]) / (positions - 1)).repeat(positions, 1)
+                mean[0] = write[0, 0]
+            changes[step] = mean - write + changes.get(step, 0)
+        return changes
 
 
-def _wide_sources(before: int) -> list[Source]:
-    return [
-        Source("embed", step=-1),
-        *(Source(f"mlp.{n}", step=2 * n + MLP) for n in range(before)),
-    ]
+def _wide_sources(model: Model, before: int) -> list[Source]:
+    return [Source(part, parts=(part,)) for part, n in wide_parts(model).items() if n < 2 * before]
 
 
 class Readers:
@@ -79,6 +79,7 @@ class Readers:
     def add_values(self, readout: Readout, mean: Tensor) -> None:
         directions = readout.of_layer(self.attention.layer)[:, :, self.numbers].transpose(1, 2)
         self.at_mean = (directions * mean[self.numbers, None]).sum((2, 3))
+        directions = self.attention.gated(directions, self.normed[:, self.rows], self.numbers)
         self.by_key = self._pattern(self.queries, self.keys).mT @ directions
         self.intact["value"] = self.measure("value", self.normed)
 
@@ -105,7 +106,8 @@ class Readers:
             attention.project(kind, normed[:, :, end].transpose(0, 1), numbers)
             for end, kind in enumerate(INPUTS[:2])
         )
-        query, key = attention.rotate(query, self.rows), attention.rotate(key, places[..., 0])
+        query = attention.rotate("query", query, self.rows)
+        key = attention.rotate("key", key, places[..., 0])
         by_query = attention.scores(query, self.keys, numbers, self.rows)
         intact = attention.scores(self.queries, self.keys, numbers, self.rows)
         before = attention.unmasked(self.queries, self.keys).gather(-1, places)
@@ -117,10 +119,10 @@ class Readers:
 
     def _queries(self, normed: Tensor) -> Tensor:
         queries = self.attention.project("query", normed[..., self.rows, :], self.numbers)
-        return self.attention.rotate(queries, self.rows)
+        return self.attention.rotate("query", queries, self.rows)
 
     def _keys(self, normed: Tensor) -> Tensor:
-        return self.attention.rotate(self.attention.project("key", normed, self.numbers))
+        return self.attention.rotate("key", self.attention.project("key", normed, self.numbers))
 
     def _pattern(self, queries: Tensor, keys: Tensor) -> Tensor:
         scores = self.attention.scores(queries, keys, self.numbers, self.rows)
@@ -214,7 +216,9 @@ def edges_into(
     heads = [
         Source(str(head), frozenset({head})) for head in experiment.heads if head.layer < before
     ]
-    shares = shares_lost(experiment, targets, [*_wide_sources(before), *heads], inputs, role)
+    shares = shares_lost(
+        experiment, targets, [*_wide_sources(experiment.model, before), *heads], inputs, role
+    )
     edges = [
         edge_of(source, target, kind, share)
         for target in targets
@@ -225,12 +229,52 @@ def edges_into(
     # Some MLPs write a vector hundreds of times the usual size at the start token. Their mean
     # then swamps every other position, which looks like an edge and is none.
     wired = {edge.source for edge in edges}
-    spared = [replace(s, spare_start=True) for s in _wide_sources(before) if s.name in wired]
+    spared = [
+        replace(s, spare_start=True)
+        for s in _wide_sources(experiment.model, before)
+        if s.name in wired
+    ]
     again = shares_lost(experiment, targets, spared, inputs, role)
     for edge in edges:
         if share := again[parse_head(edge.target)][edge.input].get(edge.source):
             edge.effect_beyond_start = share.value
     return shares, edges
+
+
+def _shares_lost_by_any_path(
+    experiment: Experiment, targets: Sequence[Head], sources: Sequence[Source]
+) -> Shares:
+    """With the source removed from the whole model, for one whose weights cannot be read."""
+    model, shares = experiment.model, {head: {INPUTS[1]: dict[str, Estimate]()} for head in targets}
+    for source in tracked(sources, "Removing previous-token heads"):
+        edits, scores = without(source.heads).edits(experiment.means.z), []
+        for task in (experiment.probes[rows].task() for rows in experiment.rows):
+            scorer = Scorer(model, task)
+            model.run(task.tokens, Plan(edits, scorer, stop=max(targets).layer + 1))
+            scores.append(scorer.sums / scorer.counts[:, None, None])
+        left = np.concatenate(scores)[..., KINDS_OF_KEY.index("induction")]
+        for head in targets:
+            whole = experiment.scores["induction"][:, *head]
+            (shares[head]["key"][source.name],) = _shares_lost(whole, left[None, :, *head])
+    return shares
+
+
+def mixer_feeds(
+    experiment: Experiment, previous: Sequence[Head], induction: Sequence[Head]
+) -> dict[str, dict[Head, float]]:
+    """Each induction head's share lost with each mixer cut from its key; and under "all", with
+    every mixer and all of `previous`."""
+    wide = _wide_sources(experiment.model, max(induction).layer)
+    sources = [replace(s, spare_start=True) for s in wide if s.name.startswith("mixer")]
+    if not sources:
+        return {}
+    sources.append(Source("all", frozenset(previous), tuple(s.name for s in sources), True))
+    shares = shares_lost(experiment, induction, sources, ["key"])
+    keys = {head: inputs["key"] for head, inputs in shares.items()}
+    return {
+        s.name: {head: own[s.name].value if s.name in own else 0.0 for head, own in keys.items()}
+        for s in sources
+    }
 
 
 @dataclass(frozen=True)
@@ -255,7 +299,12 @@ def feeds(
     group = frozenset(previous)
     sets = {group, *(frozenset({head}) for head in group), *(group - {head} for head in group)}
     names = {heads: str(sorted(heads)) for heads in sets}
-    shares = shares_lost(experiment, induction, [Source(names[s], s) for s in sets if s], ["key"])
+    sources = [Source(names[heads], heads) for heads in sets if heads]
+    shares = (
+        shares_lost(experiment, induction, sources, ["key"])
+        if experiment.model.proved
+        else _shares_lost_by_any_path(experiment, induction, sources)
+    )
 
     def lost(heads: frozenset[Head], target: Head) -> float:
         share = shares[target]["key"].get(names[heads])

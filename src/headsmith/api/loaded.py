@@ -16,7 +16,7 @@ from headsmith.errors import (
     require_choice,
     require_range,
 )
-from headsmith.heads import Head, HeadNames, parse_heads
+from headsmith.heads import Head, HeadNames
 from headsmith.probes.repeats import Settings
 from headsmith.views.status import interactive, showing_progress
 
@@ -127,16 +127,16 @@ class LoadedModel:
     def _factors(self, remove: HeadNames | None, scale: Any) -> dict[Head, float]:
         if not isinstance(scale, Mapping | None):
             raise HeadsmithError(f"scale is {scale!r}. Give factors by head, as {{'3.6': 2}}.")
-        factors = dict.fromkeys(parse_heads(remove, self.layers, self.heads), 0.0)
+        factors = dict.fromkeys(self._model.parse_heads(remove), 0.0)
         for names, factor in (scale or {}).items():
             require_range("scale", factor, -LARGEST_SCALE, LARGEST_SCALE, whole=False)
-            for head in parse_heads(names, self.layers, self.heads):
+            for head in self._model.parse_heads(names):
                 if factors.setdefault(head, float(factor)) != factor:
                     raise HeadsmithError(f"{head} is both removed and scaled. Give it one factor.")
         return factors
 
     def _one(self, head: str) -> Head:
-        heads = parse_heads(head, self.layers, self.heads)
+        heads = self._model.parse_heads(head)
         if len(heads) != 1:
             raise HeadsmithError(f"Got {head!r}. Name exactly one head, such as '3.6'.")
         return heads[0]

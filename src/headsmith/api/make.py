@@ -216,7 +216,7 @@ def graft(
         require_own_folder(folder, ready)
         if ready.description.dtype != "float32":
             raise HeadsmithError("A graft is solved in float32. Load the model with no dtype.")
-        named = parse_heads(heads, ready.layers, ready.heads)
+        named = ready.parse_heads(heads)
         chosen = choose(ready, settings.fitted(ready.vocabulary, ready.context), saved)
         if strangers := [head for head in named if head not in chosen.induction]:
             raise HeadsmithError(

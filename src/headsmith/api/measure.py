@@ -8,7 +8,7 @@ from headsmith.api.own_data import OwnData
 from headsmith.api.saved import saved_circuit
 from headsmith.errors import HeadsmithError, refuse_unused, require_choice, require_range
 from headsmith.files import PathLike, check_folder
-from headsmith.heads import HeadNames, parse_heads, read_heads
+from headsmith.heads import HeadNames, read_heads
 from headsmith.probes.repeats import Settings
 from headsmith.results.ablation import METHODS, Ablation, Method
 from headsmith.results.base import Result
@@ -109,9 +109,7 @@ def ablate(
 
         if folder:
             require_own_folder(folder, ready)
-        chosen = (
-            heads_of(found, ready, each) if found else parse_heads(named, ready.layers, ready.heads)
-        )
+        chosen = heads_of(found, ready, each) if found else ready.parse_heads(named)
         request = Request(
             heads=chosen,
             each=each,
@@ -165,6 +163,6 @@ def find(
     with opened(model, tokenizer, revision, device, dtype) as ready, data.tokenized(ready) as own:
         from headsmith.analysis.find import find as run
 
-        first, second = (parse_heads(heads, ready.layers, ready.heads) for heads in named)
+        first, second = (ready.parse_heads(heads) for heads in named)
         recipe = settings.fitted(ready.vocabulary, ready.context)
         return outputs.write(run(ready, recipe, first, second, *own))

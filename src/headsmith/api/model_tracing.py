@@ -7,7 +7,7 @@ from headsmith.analysis.toy_trace import MOST_TOKENS
 from headsmith.api.saved import saved_circuit
 from headsmith.errors import HeadsmithError, refuse_unused
 from headsmith.files import PathLike
-from headsmith.heads import HeadNames, parse_heads, read_heads
+from headsmith.heads import HeadNames, read_heads
 from headsmith.probes.repeats import Settings
 from headsmith.results.base import Result
 from headsmith.results.model_trace import ModelTrace
@@ -45,7 +45,7 @@ def trace_in(
             )
         given = text if isinstance(text, str) else None
         if named:
-            groups = {"named": parse_heads(named, model.layers, model.heads)}
+            groups = {"named": model.parse_heads(named)}
             return trace_model(model, given, ids, groups, "name", None)
         chosen = choose(model, settings.fitted(model.vocabulary, model.context), saved)
         roles = {

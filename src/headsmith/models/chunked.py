@@ -1,5 +1,6 @@
 """A family's own eager attention, a few queries at a time, so that no full pattern exists."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +12,28 @@ from transformers.masking_utils import eager_mask
 
 NAME = "headsmith_chunked"
 QUERIES = 128
+_SAME_FOR_ALL = {
+    "module",
+    "query",
+    "key",
+    "value",
+    "attention_mask",
+    "scaling",
+    "dropout",
+    "softcap",
+    "kwargs",
+    "_kwargs",
+}
 
 
 def eager_function(attention: nn.Module) -> Callable[..., tuple[Tensor, Tensor]] | None:
     return getattr(sys.modules[type(attention).__module__], "eager_attention_forward", None)
+
+
+def can_chunk(attention: nn.Module) -> bool:
+    """Not if it takes anything with a row for each query, other than the mask."""
+    eager = eager_function(attention)
+    return eager is not None and inspect.signature(eager).parameters.keys() <= _SAME_FOR_ALL
 
 
 def _attend(

@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from headsmith.errors import HeadsmithError
 from headsmith.heads import Head
-from headsmith.models.anatomy import affine, locate_blocks
+from headsmith.models.anatomy import affine
 from headsmith.models.assembling import save_checkpoint
 from headsmith.models.attention import Attention
 from headsmith.models.copies import private_copy
@@ -24,13 +24,14 @@ _BIAS_SWITCHES = ("attention_bias", "use_bias", "bias", "enable_bias")  # of dif
 
 
 def has_bias(attention: Attention, kind: Input) -> bool:
-    return attention.storage(kind, 0)[0].bias is not None
+    return attention.projections[kind].terms[0].module.bias is not None
 
 
 def rewrite(attention: Attention, kind: Input, number: int, W: Tensor, b: Tensor) -> None:
     """The weights may share memory with the caller's, so they are replaced and never changed."""
-    module: Any
-    module, columns = attention.storage(kind, number)
+    (term,) = attention.projections[kind].terms
+    module: Any = term.module
+    columns = term.columns[attention.owner(kind, number)].to(module.weight.device)
     weight = stored(module.weight).detach().to(torch.float32, copy=True)
     (weight if isinstance(module, Conv1D) else weight.T)[:, columns] = W.to(weight)
     module.weight = nn.Parameter(as_float32(weight), requires_grad=False)
@@ -64,6 +65,12 @@ def baseline_from(model: Model, means: Mapping[str, Any], heads: Iterable[Head])
     return baseline
 
 
+def _output_of(network: nn.Module, model: Model, layer: int) -> Any:
+    """A layer's output projection, in another network of the same build."""
+    names = {part: name for name, part in model.network.named_modules()}
+    return network.get_submodule(names[model.blocks[layer].output])
+
+
 def edited_network(
     model: Model, intervention: Intervention, baseline: Baseline, shared: bool
 ) -> Any:
@@ -71,9 +78,8 @@ def edited_network(
     network = private_copy(model.network, model.name, model.dtype, None, shared)
     config = network.config.get_text_config()
     config._attn_implementation = "eager"
-    _, blocks = locate_blocks(network.get_decoder(), config)
     for layer in intervention.by_layer():
-        output: Any = blocks[layer].output
+        output = _output_of(network, model, layer)
         dtype, device = output.weight.dtype, output.weight.device
         W_O, b_O = affine(output, device)
         W_O, added = intervention.as_weights(layer, W_O.unflatten(0, (model.heads, -1)), baseline)
@@ -92,10 +98,7 @@ def _with_room_for_means(model: Model) -> Any:
             setattr(config.get_text_config(), switch, True)
         with torch.device("meta"):
             empty = type(model.network)(config)
-        if (
-            locate_blocks(empty.get_decoder(), config.get_text_config())[1][0].output.bias
-            is not None
-        ):
+        if _output_of(empty, model, model.attending[0]).bias is not None:
             return empty
     return None
 

@@ -58,9 +58,10 @@ class Intervention:
             normed = attention.normed(stream)
             for head, role in self.hand_built:
                 if head.layer == layer:
-                    values = attention.project("value", normed, [head.number])[:, 0]
-                    keys = paths.model.tensor(key_of(role)[:, : z.shape[1]])
-                    z[:, :, head.number] = torch.take_along_dim(values, keys[..., None], dim=1)
+                    values = attention.project("value", normed, [head.number])
+                    keys = paths.model.tensor(key_of(role)[:, None, : z.shape[1], None])
+                    taken = torch.take_along_dim(values, keys, dim=2)
+                    z[:, :, head.number] = attention.gated(taken, normed, [head.number])[:, 0]
             return z
 
         return {head.layer: partial(attend, head.layer) for head, _ in self.hand_built}

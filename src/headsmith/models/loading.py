@@ -1,7 +1,7 @@
 """Make a `Model` from a name, a folder or a model that is already loaded."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from headsmith.errors import HeadsmithError, require_choice
 from headsmith.models import checkpoint, copies, devices, hub
 from headsmith.models.adjusting import adjusted
 from headsmith.models.checkpoint import Architecture
-from headsmith.models.checks import check_hooks
+from headsmith.models.checks import anatomy_of, check_hooks
 from headsmith.models.model import Model
 from headsmith.models.precision import require_same_answer, sample
 from headsmith.models.products import stored
@@ -62,8 +62,8 @@ def open_model(
             return copies.private_copy(source, name, wanted, moved)
 
     def opened(wanted: torch.dtype) -> Model:
-        weights = network(None if wanted == torch.float32 else wanted)
-        return Model(adjusted(weights, wanted), tokenizer, name, revision, commit, folder)
+        weights = adjusted(network(None if wanted == torch.float32 else wanted), wanted)
+        return Model(anatomy_of(weights, name), tokenizer, name, revision, commit, folder)
 
     devices.reuse_freed_memory()
     reference = None if precision == torch.float32 else sample(opened(torch.float32))
@@ -110,14 +110,15 @@ class Lineage:
 
     architecture: Architecture
     vocabulary: Vocabulary
-    blocks_return_tuples: bool
+    shortcuts: dict[str, Any]
     size: int  # of the weights in memory, in bytes
 
     @classmethod
     def of(cls, model: Model, folder: Path) -> "Lineage":
         architecture = checkpoint.read_architecture(folder, model.name)
         size = sum(stored(weight).nbytes for weight in model.network.parameters())
-        return cls(architecture, model.vocabulary, model.blocks_return_tuples, size)
+        shortcuts = {n: getattr(model.anatomy, n) for n in ("resumes", "skips_parts", "chunks")}
+        return cls(architecture, model.vocabulary, shortcuts, size)
 
     def open(self, folder: Path, device: str | None, dtype: str | None) -> Model:
         """Only the weights are read, unless the config differs or the precision needs proving."""
@@ -126,6 +127,7 @@ class Lineage:
             return open_model(folder, tokenizer, None, device, dtype)
         target = devices.choose_device(device)
         network = checkpoint.read_network(folder, name, self.architecture, None, target)
-        model = Model(adjusted(network, torch.float32), tokenizer, name)
-        model.vocabulary, model.blocks_return_tuples = self.vocabulary, self.blocks_return_tuples
+        anatomy = anatomy_of(adjusted(network, torch.float32), name)
+        model = Model(replace(anatomy, **self.shortcuts), tokenizer, name)
+        model.vocabulary = self.vocabulary
         return model

@@ -1,5 +1,6 @@
 """A decoder ready for experiments."""
 
+import re
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -11,19 +12,21 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
-from headsmith.models import chunked, devices
-from headsmith.models.anatomy import first_of, locate_blocks
-from headsmith.models.families import FAMILIES
+from headsmith.errors import HeadsmithError
+from headsmith.heads import Head, HeadNames, parse_heads
+from headsmith.models import devices
+from headsmith.models.anatomy import Anatomy, affine, context_of
 from headsmith.models.isolation import plain_torch
+from headsmith.models.layout import Layout
 from headsmith.models.products import stored
 from headsmith.models.running import Pass, Plan, Recording
-from headsmith.models.unembedding import Unembedding
 from headsmith.models.vocabulary import Vocabulary
-from headsmith.results.base import ModelRecord
+from headsmith.results.base import AdapterRecord, ModelRecord
 
 # Enough to reach the processor's matrix rate at this width. A narrower model needs more.
 _CPU_BATCH_TOKENS, _AT_WIDTH = 520, 512
 _GPU_BATCH_TOKENS = 16384
+_WINDOWS = ("sliding_window", "sliding_window_size", "attention_chunk_size")
 _HASHED_AT_ONCE = 1 << 19
 
 
@@ -32,7 +35,7 @@ class Model:
 
     def __init__(
         self,
-        network: Any,
+        anatomy: Anatomy,
         tokenizer: Any,
         name: str,
         revision: str | None = None,
@@ -40,39 +43,35 @@ class Model:
         folder: Path | None = None,
     ) -> None:
         self.folder = folder and folder.resolve()  # none for a model that the caller loaded
-        self.network, self.name, self.revision, self.commit = network, name, revision, commit
-        self.config = network.config.get_text_config()
-        self.decoder = network.get_decoder()
-        self.holder, self.blocks = locate_blocks(self.decoder, self.config)
-        self.family = FAMILIES.get(self.config.model_type)
-        self.unembedding = Unembedding.of(network.get_output_embeddings(), self.config)
-        embedding = network.get_input_embeddings().weight
+        self.anatomy, self.name, self.revision, self.commit = anatomy, name, revision, commit
+        self.network, self.config, self.blocks = anatomy.network, anatomy.config, anatomy.blocks
+        self.unembedding, embedding = anatomy.unembedding, anatomy.embedding.weight
         self.device: torch.device = embedding.device
         self.dtype: torch.dtype = embedding.dtype
         size = min(len(embedding), len(self.unembedding.weight))
         self.vocabulary = Vocabulary(tokenizer, self.config, size)
-        self.layers: int = len(self.blocks)
-        self.heads: int = self.config.num_attention_heads
-        self.width: int = self.config.hidden_size
-        self.context: int | None = getattr(self.config, "max_position_embeddings", None)
-        self.can_chunk = chunked.eager_function(self.blocks[0].attention) is not None
-        self.blocks_return_tuples = False  # settled by the load-time check
+        self.layers, self.heads = len(self.blocks), anatomy.heads
+        self.attending = [layer for layer, block in enumerate(self.blocks) if block.attention]
+        self.width = affine(self.blocks[self.attending[0]].output, self.device)[0].shape[1]
+        self.context = context_of(self.config)
+        self.adapter: AdapterRecord | None = None
+        # Both are settled by `checks.prove_weights`.
+        self.proved: tuple[Layout, int] | None = None  # on sequences up to this length
+        self.unproved: str | None = None  # why not
 
     @property
-    def parallel(self) -> bool:
-        """Whether a layer's MLP runs beside its attention, and not after it."""
-        flags = ("use_parallel_residual", "parallel_attn")
-        stated = any(getattr(self.config, flag, False) for flag in flags)
-        return self.family is not None and (self.family.parallel or stated)
+    def layout(self) -> Layout:
+        assert self.proved is not None, "the weights are read only once they are proved"
+        return self.proved[0]
 
-    @property
-    def learns_positions(self) -> bool:
-        """Whether positions are added to the stream, and not brought in by attention."""
-        return first_of(self.holder, ("wpe", "embed_positions")) is not None
-
-    def mlp(self, layer: int) -> nn.Module:
-        assert self.family is not None
-        return self.blocks[layer].module.get_submodule(self.family.mlp)
+    def parse_heads(self, names: HeadNames | None) -> list[Head]:
+        heads = parse_heads(names, self.layers, self.heads)
+        if absent := [head for head in heads if head.layer not in self.attending]:
+            raise HeadsmithError(
+                f"There is no head {absent[0]}: that layer does not attend. Name one in layer "
+                f"{', '.join(map(str, self.attending))}."
+            )
+        return heads
 
     def window(self, layer: int) -> int | None:
         """How many positions a layer sees, its own included, if that is limited."""
@@ -80,9 +79,9 @@ class Model:
         if getattr(attention, "attention_type", None) == "local":
             return int(self.config.window_size)
         kinds = getattr(self.config, "layer_types", None)
-        if kinds and kinds[layer] != "sliding_attention":
+        if attention is None or (kinds and not re.search("sliding|chunked", kinds[layer])):
             return None
-        return getattr(self.config, "sliding_window", None) or None
+        return next(filter(None, (getattr(self.config, name, None) for name in _WINDOWS)), None)
 
     def batch_size(self, length: int) -> int:
         """How many sequences to run together, with room for a gradient through every layer."""
@@ -104,7 +103,7 @@ class Model:
         return torch.as_tensor(np.ascontiguousarray(array), device=self.device)
 
     def run(self, tokens: np.ndarray, plan: Plan) -> Tensor | None:
-        with Pass(self, plan) as forward:
+        with Pass(self.anatomy, plan) as forward:
             return forward.run(self.tensor(tokens))
 
     def record(
@@ -135,6 +134,9 @@ class Model:
             heads=self.heads,
             dtype=str(self.dtype).removeprefix("torch."),
             device=str(self.device),
+            width=self.width,
+            layers_without_heads=sorted({*range(self.layers)} - {*self.attending}),
+            adapter=self.adapter,
             has_tokenizer=self.vocabulary.tokenizer is not None,
         )
 

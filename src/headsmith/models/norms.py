@@ -1,10 +1,16 @@
-"""LayerNorm and RMSNorm in one form, whichever way a family stores them."""
+"""LayerNorm, RMSNorm and plain gains in one form, read off their behaviour."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
+
+from headsmith.models.anatomy import Unexplained
+
+# Sample rows come in three sizes: to fit on, to show a norm's epsilon, and to show any limit.
+ROWS, USUAL, QUIET, LOUD = 64, slice(56), slice(56, 60), slice(60, None)
+_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -12,15 +18,17 @@ class Norm:
     gain: Tensor
     bias: Tensor
     centred: bool
-    eps: float
+    eps: float | None  # none for a gain alone, which standardises nothing
 
     def standardise(self, x: Tensor) -> Tensor:
+        if self.eps is None:
+            return x
         if self.centred:
             return F.layer_norm(x, x.shape[-1:], eps=self.eps)
         return x * self.inverse_scale(x)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self.centred and self.gain.ndim == 1:
+        if self.centred and self.eps is not None and self.gain.ndim == 1:
             return F.layer_norm(x, x.shape[-1:], self.gain, self.bias, self.eps)
         return torch.addcmul(self.bias, self.standardise(x), self.gain)
 
@@ -28,6 +36,8 @@ class Norm:
         return x - x.mean(-1, keepdim=True) if self.centred else x
 
     def inverse_scale(self, x: Tensor) -> Tensor:
+        if self.eps is None:
+            return torch.ones_like(x[..., :1])
         length = torch.linalg.vector_norm(self.centre(x), dim=-1, keepdim=True)
         return torch.rsqrt(length.square() / x.shape[-1] + self.eps)
 
@@ -35,26 +45,64 @@ class Norm:
         """Rows that read from the standardised input what `directions` read from the output."""
         return self.centre(directions * self.gain)
 
+    @property
+    def factor(self) -> float | None:
+        """If all that it does is multiply by one number."""
+        first = float(self.gain.flatten()[0])
+        even = (
+            self.eps is None
+            and not self.bias.any()
+            and (self.gain - first).abs().max() <= 1e-5 * abs(first)
+        )
+        return float(f"{self.gain.double().mean():.7g}") if even else None
 
-def measure_norm(module: nn.Module, shape: tuple[int, ...], device: torch.device) -> Norm:
-    """Read a norm's parameters off its behaviour: some store gain - 1, and some store nothing."""
-    home = next(module.parameters(), torch.empty(0, device=device)).device
+    def unbiased(self) -> "Norm":
+        return replace(self, bias=torch.zeros_like(self.bias))
 
-    def respond(x: Tensor) -> Tensor:
-        parameters = {name: value.float() for name, value in module.named_parameters()}
-        output: Tensor = torch.func.functional_call(module, parameters, x.expand(shape).to(home))
-        return output.to(device)
+    def to(self, device: torch.device) -> "Norm":
+        gain, bias = (x.to(device, torch.float32) for x in (self.gain, self.bias))
+        return replace(self, gain=gain, bias=bias)
 
-    loud = 2.0**20  # drowns the norm's epsilon
-    signs = (torch.arange(shape[-1], device=device) % 2 * 2 - 1).float()
-    signs = (signs - signs.mean()) / signs.std(correction=0)
-    bias = respond(torch.zeros_like(signs))
-    gain = (respond(loud * signs) - bias) / signs
-    centred = bool((respond(torch.ones_like(signs)) - bias).abs().max() < 0.1 * gain.abs().max())
-    stated = (
-        getattr(part, name, None)
-        for part in module.modules()
-        for name in ("eps", "variance_epsilon")
-    )
-    eps = next((value for value in stated if value is not None), 1e-5)
-    return Norm(gain[0], bias[0], centred, eps)
+
+def unless_identity(norm: Norm, device: torch.device) -> Norm | None:
+    return None if abs((norm.factor or 0) - 1) < 1e-5 else norm.to(device)
+
+
+def sample_rows(width: int, seed: int) -> Tensor:
+    rows = torch.randn(ROWS, width, generator=torch.Generator().manual_seed(seed), device="cpu")
+    for which, size in ((USUAL, 0.25), (QUIET, 2.0**-9), (LOUD, 64.0)):
+        rows[which] *= size
+    return rows
+
+
+def agree(got: Tensor, wanted: Tensor) -> bool:
+    """Row by row, and a quiet row to within what the usual ones round to."""
+    errors, sizes = (x.flatten(1).norm(dim=1) for x in (got - wanted, wanted))
+    return bool((errors <= _TOLERANCE * (sizes + 0.01 * sizes[USUAL].mean()) + 1e-9).all())
+
+
+def fit_norm(x: Tensor, y: Tensor, what: str) -> Norm:
+    """The simplest that takes the sample rows `x` to `y`, along their last axis."""
+    x, y = x.cpu().double(), y.cpu().double()
+    for centred, eps in ((False, None), (False, 0.0), (True, 0.0)):
+        norm = _with_gains(x, y, centred, eps)
+        for _ in range(0 if eps is None else 3):
+            norm = _with_gains(x, y, centred, _epsilon(norm, x[QUIET], y[QUIET]))
+        if agree(norm(x), y):
+            return norm
+    raise Unexplained(f"{what} is neither a gain nor a usual norm")
+
+
+def _with_gains(x: Tensor, y: Tensor, centred: bool, eps: float | None) -> Norm:
+    inputs, outputs = Norm(x, x, centred, eps).standardise(x[USUAL]), y[USUAL]
+    spread = inputs - inputs.mean(0)
+    gain = (spread * outputs).sum(0) / spread.square().sum(0)
+    bias = (outputs - gain * inputs).mean(0)
+    return Norm(gain, bias * (bias.abs() > 1e-6 * outputs.abs().mean(0)), centred, eps)
+
+
+def _epsilon(norm: Norm, x: Tensor, y: Tensor) -> float:
+    x = norm.centre(x)
+    scaled = x * norm.gain
+    inverse = ((y - norm.bias) * scaled).sum(-1) / scaled.square().sum(-1)
+    return float(f"{max(0, (inverse**-2 - x.square().mean(-1)).nan_to_num().median()):.3g}")

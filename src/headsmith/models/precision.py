@@ -43,11 +43,11 @@ def sample(model: Model) -> Sample:
 def require_same_answer(model: Model, reference: Sample) -> None:
     low = sample(model)
     drift = (low.scores - reference.scores).abs().nan_to_num(1.0).amax(-1)
-    layer, head = divmod(int(drift.argmax()), model.heads)
+    place, head = divmod(int(drift.argmax()), model.heads)
     if not low.scores.isfinite().all() or not np.isfinite(low.loss):
         change = "some numbers overflow to NaN"
     elif drift.max() > _SCORE_TOLERANCE:
-        change = f"head {layer}.{head}'s scores move by {drift.max():.2f}"
+        change = f"head {model.attending[place]}.{head}'s scores move by {drift.max():.2f}"
     elif abs(low.loss - reference.loss) > _LOSS_TOLERANCE:
         change = f"the loss moves from {reference.loss:.2f} to {low.loss:.2f}"
     else:

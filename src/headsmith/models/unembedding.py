@@ -12,6 +12,7 @@ from headsmith.models.products import as_float32, linear, stored
 
 # Of the vocabulary at a time. The logits stay in the cache, where a power of two would collide.
 _COLUMNS = 2000
+_CAPS = ("final_logit_softcapping", "logits_soft_cap")
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,16 @@ class Unembedding:
     cap: float | None
 
     @classmethod
-    def of(cls, head: Any, config: Any) -> "Unembedding":
-        scale = (getattr(config, "logit_scale", 1) or 1) / getattr(config, "logits_scaling", 1)
-        cap = getattr(config, "final_logit_softcapping", None)
-        return cls(as_float32(head.weight), getattr(head, "bias", None), scale, cap)
+    def of(cls, head: Any, config: Any, raw: Tensor, logits: Tensor) -> "Unembedding":
+        """`raw` is what `head` returned in a pass, and `logits` what the model made of it."""
+        cap = next(filter(None, (getattr(config, name, None) for name in _CAPS)), None)
+        raw, logits = (
+            x[..., : min(_COLUMNS, logits.shape[-1])].cpu().double() for x in (raw, logits)
+        )
+        clear = (raw != 0) & (logits.abs() < 0.9 * (cap or torch.inf))
+        logits = cap * torch.atanh(logits / cap) if cap else logits
+        scale = float((logits / raw)[clear].median()) if clear.any() else 1.0
+        return cls(as_float32(head.weight), getattr(head, "bias", None), float(f"{scale:.6g}"), cap)
 
     @cached_property
     def mean_row(self) -> Tensor:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from headsmith.errors import HeadsmithError
 from headsmith.heads import Head
-from headsmith.models.attention import INPUTS
-from headsmith.models.checks import check_weights, sample_tokens
+from headsmith.models.attention import Attention
+from headsmith.models.checks import require_weights
 from headsmith.models.model import Model, to_numpy
 from headsmith.models.norms import Norm
-from headsmith.models.paths import Paths
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class NormWeights:
     gain: np.ndarray
     bias: np.ndarray
     centred: bool
-    eps: float
+    eps: float | None  # none: y = x × gain + bias
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,9 @@ class HeadWeights:
     key_head: int  # heads with the same one share W_K and W_V
     rotary_frequencies: np.ndarray | None  # radians per position, for each plane
     rotary_planes: np.ndarray | None  # plane × 2: the dimensions that turn together
+    value_norm: NormWeights | None
+    W_gate: np.ndarray | None  # in families that multiply z by a gate, such as sigmoid(x @ W_gate)
+    b_gate: np.ndarray | None
 
 
 def _exported(norm: Norm | None, owner: int | None = None) -> NormWeights | None:
@@ -52,32 +55,36 @@ def _exported(norm: Norm | None, owner: int | None = None) -> NormWeights | None
 
 
 def head_weights(model: Model, head: Head) -> HeadWeights:
-    check_weights(model)
-    attention = Paths(model, model.record(sample_tokens(model))).attention(head.layer)
-    owners = {kind: attention.owner(kind, head.number) for kind in INPUTS}
-    W_Q, W_K, W_V = (to_numpy(attention.W[kind][:, owners[kind]]) for kind in INPUTS)
-    b_Q, b_K, b_V = (to_numpy(attention.b[kind][owners[kind]]) for kind in INPUTS)
-    query_norm, key_norm = (_exported(attention.head_norms.get(k), owners[k]) for k in INPUTS[:2])
-    frequencies = planes = None
-    if rotary := attention.rotary:
-        frequencies = to_numpy(rotary.frequencies)
-        dimensions = model.tensor(np.arange(attention.d_head))
-        planes = np.stack([part.cpu().numpy() for part in rotary.planes(dimensions)], 1)
+    require_weights(model, "This")
+    attention = Attention(model, head.layer, 2)
+    if not all(projection.is_one_matrix for projection in attention.projections.values()):
+        raise HeadsmithError(
+            f"{model.name} has latent attention: a norm lies between two matrices, so there is no "
+            "one W_Q, W_K or W_V. `find` still reads its weights."
+        )
+    W, b, norms = {}, {}, {}
+    for kind, projection in attention.projections.items():
+        W[kind], b[kind] = map(to_numpy, attention.weights(kind, head.number))
+        norms[kind] = _exported(projection.norm, attention.owner(kind, head.number))
+    rotary = attention.rotary
     return HeadWeights(
         head=str(head),
-        W_Q=W_Q,
-        W_K=W_K,
-        W_V=W_V,
+        W_Q=W["query"],
+        W_K=W["key"],
+        W_V=W["value"],
         W_O=to_numpy(attention.W_O[head.number]),
-        b_Q=b_Q,
-        b_K=b_K,
-        b_V=b_V,
+        b_Q=b["query"],
+        b_K=b["key"],
+        b_V=b["value"],
         b_O=to_numpy(attention.b_O),
         scale=attention.scale,
         norm=_exported(attention.norm),
-        query_norm=query_norm,
-        key_norm=key_norm,
-        key_head=owners["key"],
-        rotary_frequencies=frequencies,
-        rotary_planes=planes,
+        query_norm=norms["query"],
+        key_norm=norms["key"],
+        key_head=attention.owner("key", head.number),
+        rotary_frequencies=to_numpy(rotary.frequencies) if rotary else None,
+        rotary_planes=np.c_[rotary.first.cpu(), rotary.second.cpu()] if rotary else None,
+        value_norm=norms["value"],
+        W_gate=W.get("gate"),
+        b_gate=b.get("gate"),
     )

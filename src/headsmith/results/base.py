@@ -36,6 +36,14 @@ class Estimate(Record):
         return None if self.high is None else self.high - self.value
 
 
+class AdapterRecord(Record):
+    """A PEFT adapter, merged into the weights of its base."""
+
+    kind: str
+    base: str
+    base_commit: str | None
+
+
 class ModelRecord(Record):
     id: str
     revision: str | None
@@ -46,7 +54,15 @@ class ModelRecord(Record):
     heads: Size
     dtype: str
     device: str
-    has_tokenizer: bool | None = None  # null in results saved before this was recorded
+    # Results saved before these two were recorded have null.
+    has_tokenizer: bool | None = None
+    width: int | None = None
+    layers_without_heads: list[int] = []
+    adapter: AdapterRecord | None = None  # `id` and `commit` are then the adapter's own
+
+    @property
+    def head_count(self) -> int:
+        return (self.layers - len(self.layers_without_heads)) * self.heads
 
 
 class ProbeRecord(Record):

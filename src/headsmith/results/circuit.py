@@ -22,7 +22,7 @@ HeadRole = Literal[
 
 
 class Wire(Record):
-    """From a head, "embed" or "mlp.N" into one input of a head."""
+    """From a head, "embed", "mlp.N" or "mixer.N" into one input of a head."""
 
     source: str = Field(validation_alias="from", serialization_alias="from")
     target: str = Field(validation_alias="to", serialization_alias="to")
@@ -62,6 +62,9 @@ class Circuit(Record):
     look_alike_heads: list[str]
     # The share of the members' induction score lost with all previous-token members patched out.
     fed: float | None
+    # In a hybrid: the convolutions and recurrences that feed the keys, and `fed` with all of those.
+    mixers: list[str] = []
+    fed_with_mixers: float | None = None
     tokens_needed: dict[str, int] = {}  # that must match, for each induction head
     # Heads that bring the token before last to those that need it; a previous-token head may be
     # one. An effect here is a share of the attention that the second matching token wins.
@@ -80,7 +83,7 @@ class Gaze(Record):
 
 class Evidence(Record):
     role: HeadRole = "none"
-    direct_effect: Estimate
+    direct_effect: Estimate | None
     guess: float | None = None  # from gradients, in damage: never a measurement
     screened: Effect | None = None  # removed alone, on a few search probes
     alone: Effect | None = None  # removed alone, on the confirmation probes
@@ -110,7 +113,7 @@ class Sufficiency(Record):
     kept: float | None  # 1 - damage
     returned: list[str] | None  # other heads that, put back, bring `kept` to 0.9
     kept_with_returned: float | None
-    hand_built_patterns: Effect
+    hand_built_patterns: Effect | None
 
 
 class Proof(Record):

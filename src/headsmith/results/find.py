@@ -47,7 +47,8 @@ class Finding(Scored):
     paths: dict[str, dict[Input, dict[str, float]]]  # every edge's effect: head, input, source
     not_tested: list[str]  # heads that no intervention of their own touched
     limits: list[str]
-    likeness: Likeness
+    likeness: Likeness | None
+    unread_weights: str | None = None  # why there are no edges, direct effects or likeness
     prompts: PromptStudy | None = None
     by_prefix: dict[str, PrefixScores] = {}  # by how many tokens match
     prefix_probes: PrefixProbes | None = None
@@ -61,6 +62,8 @@ class Finding(Scored):
     @property
     def matrices(self) -> Matrices:
         """The full shift, match and copy matrices, and the blocks' bases."""
+        if self.unread_weights:
+            raise HeadsmithError(f"This model's weights could not be read: {self.unread_weights}")
         if self._matrices is None:
             raise HeadsmithError(
                 "A saved result keeps only 64 × 64 excerpts, under .likeness. "

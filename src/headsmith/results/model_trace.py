@@ -13,7 +13,7 @@ class TracedHead(Record):
     query: int
     key: int
     weight: float
-    # Its direct effect on a logit at the last position; null for a family with no table row.
+    # Its direct effect on a logit at the last position; null if the weights cannot be read.
     adds_to_prediction: float | None
     adds_to_expected: float | None
 

@@ -123,7 +123,7 @@ def follow(request: Request) -> Timeline:
         else:
             follower.open(run.checkpoints)
         points = follower.ordered()
-        notes = [*follower.unplaced(points), *run.notes]
+        notes = [*follower.unplaced(points), *run.notes, *reference.notes]
     not_opened = len(run.checkpoints) - len(points)
     course = course_of(points, reference.chance.induction, not_opened)
     return Timeline(
@@ -132,7 +132,7 @@ def follow(request: Request) -> Timeline:
         source=request.source,
         revisions=request.revisions,
         refined=request.refine,
-        scores_only=request.scores_only,
+        scores_only=reference.scores_only,
         probes=reference.probes,
         chance=reference.chance,
         previous_token_heads=names_of(subjects.previous),

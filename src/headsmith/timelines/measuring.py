@@ -15,6 +15,7 @@ from headsmith.analysis.likeness.identities import wins
 from headsmith.analysis.scan import head_scores
 from headsmith.analysis.subjects import Subjects
 from headsmith.errors import HeadsmithError, MachineFault, naming_machine_faults
+from headsmith.models.checks import require_weights
 from headsmith.models.hub import NoWeights
 from headsmith.models.isolation import isolated
 from headsmith.models.loading import Lineage
@@ -69,9 +70,10 @@ def _measure(checkpoint: Checkpoint, folder: Path, settings: RunSettings) -> Poi
             "Its layers, heads or vocabulary are not those of the last checkpoint."
         )
     with model.at_work():
-        experiment = run_experiment(
-            model, settings.recipe.draw(), record=settings.subjects is not None
-        )
+        probes = settings.recipe.draw()
+        if settings.subjects:
+            require_weights(model, "Likeness", probes.positions)
+        experiment = run_experiment(model, probes, record=settings.subjects is not None)
         return point_of(experiment, checkpoint, settings)
 
 

@@ -12,6 +12,7 @@ from headsmith.analysis.scan import chance_of
 from headsmith.analysis.subjects import best_scoring
 from headsmith.errors import HeadsmithError, MachineFault, naming_machine_faults
 from headsmith.models.checkpoint import given_tokenizer, read_tokenizer
+from headsmith.models.checks import prove_weights
 from headsmith.models.hub import NoWeights
 from headsmith.models.loading import Lineage, open_model
 from headsmith.models.model import Model
@@ -77,7 +78,11 @@ class Reference:
     def _adopt(self, model: Model, checkpoint: Checkpoint, folder: Path) -> None:
         request, vocabulary = self.request, model.vocabulary
         recipe = request.settings.fitted(vocabulary, model.context)
-        if request.scores_only:
+        self.scores_only = request.scores_only or not prove_weights(model, recipe.draw().positions)
+        self.notes = []
+        if model.unproved:
+            self.notes.append(f"There is no shift, match or copy, because {model.unproved}")
+        if self.scores_only:
             experiment = run_experiment(model, recipe.draw(), record=False)
             self.subjects = best_scoring(experiment)
         else:
@@ -85,7 +90,7 @@ class Reference:
             recipe, experiment, self.subjects = chosen.recipe, chosen.experiment, chosen.subjects
         self.settings = RunSettings(
             recipe=recipe,
-            subjects=None if request.scores_only else self.subjects,
+            subjects=None if self.scores_only else self.subjects,
             lineage=Lineage.of(model, folder),
             shape=(model.layers, model.heads, vocabulary.size),
             device=request.device,

@@ -30,7 +30,7 @@ def find_blocks(
 ) -> tuple[Blocks, dict[str, Tensor]]:
     """In the stream entering `layer`. The bases are orthonormal columns, on the CPU."""
     stream = paths.attention(layer).standardised(contexts.streams[layer])[:, 1:]
-    learned = paths.model.learns_positions
+    learned = paths.model.layout.adds_positions
     found = dict(_subspaces(contexts, stream, FACTORS if learned else FACTORS[:2]))
     bases = {name: basis for name, (_, basis) in found.items()}
     width = paths.model.width

@@ -39,17 +39,16 @@ def composition(paths: Paths, source: Head, target: Head) -> Composition:
 def eigenvalue_positivity(paths: Paths, heads: list[Head]) -> dict[str, float]:
     """Σλ / Σ|λ| of W_E W_V W_O W_U, whose non-zero eigenvalues are those of a d_head square."""
     model = paths.model
-    embedding, unembedding = model.network.get_input_embeddings(), model.unembedding
+    unembedding = model.unembedding
     round_trip = torch.zeros(model.width, unembedding.weight.shape[1])
     for ids in torch.arange(model.vocabulary.size).split(_ROWS):
         rows = unembedding.weight[ids.to(unembedding.weight.device)].sub_(unembedding.mean_row)
-        round_trip += product(paths.embed(embedding(ids).float()).T, rows.to(model.device))
-    round_trip, squares = paths.fold_unembedding(round_trip), []
+        round_trip += product(paths.embed(ids).T, rows.to(model.device))
+    round_trip, positivity = paths.fold_unembedding(round_trip), []
     for layer, numbers in by_layer(heads).items():
         reads, writes = map(
             torch.stack, zip(*(_ov(paths, Head(layer, n)) for n in numbers), strict=True)
         )
-        squares.append(linear(writes.mT, round_trip) @ reads)
-    values = torch.linalg.eigvals(torch.cat(squares).cpu())
-    positivity = (values.sum(1).real / values.abs().sum(1)).nan_to_num(0.0)
-    return dict(zip(map(str, sorted(heads)), positivity.tolist(), strict=True))
+        values = torch.linalg.eigvals((linear(writes.mT, round_trip) @ reads).cpu())
+        positivity += (values.sum(1).real / values.abs().sum(1)).nan_to_num(0.0).tolist()
+    return dict(zip(map(str, sorted(heads)), positivity, strict=True))

@@ -32,11 +32,12 @@ class Comparison:
         _, self.paths = next(experiment.paths())  # for its weights alone
         self.block_layer = subjects.induction[0].layer
         self.layers = {head.layer for head in (*subjects.previous, *subjects.induction)}
-        every = range(max(self.layers | {head.layer for head in subjects.near_members}) + 1)
+        last = max(self.layers | {head.layer for head in subjects.near_members})
+        every = [layer for layer in self.model.attending if layer <= last]
         whole = {self.block_layer, *(head.layer for head in subjects.previous)}
         self.contexts = Contexts(self.paths, self.ids, recipe.seed, _POSITIONS, every, whole)
         self.inputs = self.contexts.token_means
-        self.identities = Identities(experiment, self.paths, len(every))
+        self.identities = Identities(experiment, self.paths, every)
 
     @cached_property
     def shifts(self) -> dict[Head, tuple[Shift, Tensor]]:

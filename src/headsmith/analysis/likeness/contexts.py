@@ -46,26 +46,21 @@ class Contexts:
         tokens = np.pad(ids[self.order], ((0, 0), (1, 0)), constant_values=model.vocabulary.start)
         sums = {layer: torch.zeros(len(ids), model.width) for layer in averaged}
         self.streams = {layer: torch.empty(*tokens.shape, model.width) for layer in whole}
-        stop = max(
-            *averaged, *(layer + 1 for layer in whole), 0
-        )  # an attention's mask comes with it
         for rows in tracked(model.batches(tokens), "Reading the weights on random contexts"):
-            self._recording = model.record(tokens[rows], stop, streams_only=True)
+            streams = model.record(tokens[rows], max(*averaged, *whole, 0), True).stream
             index = model.tensor(self.order[rows]).flatten()
             for layer, total in sums.items():
-                standard = paths.attention(layer).standardised(self._recording.stream[layer])
+                standard = paths.attention(layer).standardised(streams[layer])
                 total.index_add_(0, index, standard[:, 1:].flatten(0, 1))
             for layer, stream in self.streams.items():
-                stream[rows] = self._recording.stream[layer]
-            # Only its masks, rotations and length are needed from here on.
-            self._recording.stream = {n: x[:0].clone() for n, x in self._recording.stream.items()}
+                stream[rows] = streams[layer]
         turns = model.tensor(np.bincount(self.order.ravel()))[:, None]
         self.centres = {layer: total.div_(turns).mean(0) for layer, total in sums.items()}
         self.token_means = {layer: x.sub_(self.centres[layer]) for layer, x in sums.items()}
 
     def attention(self, layer: int) -> Attention:
         """With the mask and rotation for these contexts' length."""
-        return Attention(self.model, layer, self._recording)
+        return Attention(self.model, layer, self.order.shape[1] + 1)
 
     def classes(self, rows: slice) -> dict[str, Tensor]:
         """Each sample's row in each factor; -1 where the predecessor is the start token."""

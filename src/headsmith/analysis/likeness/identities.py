@@ -4,7 +4,7 @@ Both stay factored as tokens × d_head until the last product. Inputs have their
 taken off, which also removes every bias.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -46,14 +46,14 @@ def diagonal(matrix: Tensor) -> Diagonal:
     )
 
 
-def _mean_scales(experiment: Experiment, layers: int) -> tuple[Scales, Scales]:
+def _mean_scales(experiment: Experiment, layers: Sequence[int]) -> tuple[Scales, Scales]:
     """By position, over every batch: of the norms on the way, and of those inside attention."""
     on_the_way: Scales = {}
     inside: Scales = {}
     for _, paths in experiment.paths():
         own = {
             (name, layer): scale
-            for layer in range(layers)
+            for layer in layers
             for name, scale in paths.attention(layer).scales(paths.recording.stream[layer]).items()
         }
         for totals, scales in ((on_the_way, paths.scales), (inside, own)):
@@ -63,9 +63,9 @@ def _mean_scales(experiment: Experiment, layers: int) -> tuple[Scales, Scales]:
 
 
 class Identities:
-    """Of heads in the first `layers`. Norms keep the mean scale that they had on the probes."""
+    """Of heads in these `layers`. Norms keep the mean scale that they had on the probes."""
 
-    def __init__(self, experiment: Experiment, paths: Paths, layers: int) -> None:
+    def __init__(self, experiment: Experiment, paths: Paths, layers: Sequence[int]) -> None:
         self.paths, self.distance = paths, round(experiment.probes.distances.mean())
         scales, self._attention_scales = _mean_scales(experiment, layers)
         self._where_scored = {
@@ -79,8 +79,7 @@ class Identities:
 
     def raw_inputs(self, ids: np.ndarray, layers: Iterable[int]) -> Inputs:
         """Each token's embedding, in place of its mean stream."""
-        model = self.paths.model
-        embedded = self.paths.embed(model.network.get_input_embeddings()(model.tensor(ids)).float())
+        embedded = self.paths.embed(self.paths.model.tensor(ids))
         inputs = {layer: self.paths.attention(layer).standardised(embedded) for layer in layers}
         return {layer: x - x.mean(0) for layer, x in inputs.items()}
 
@@ -101,7 +100,9 @@ class Identities:
 
     def _written(self, head: Head, directions: Tensor) -> Tensor:
         """direction × d_head: what each direction reads of the head's z."""
-        return linear(directions, self.paths.attention(head.layer).W_O[head.number])
+        read = linear(directions, self.paths.attention(head.layer).W_O[head.number])
+        gate = self._attention_scales.get(("gate", head.layer))
+        return read if gate is None else read * gate[1:, head.number].mean(0)
 
     def match(
         self, source: Head, target: Head, inputs: Inputs, distance: int | None = None
@@ -116,8 +117,8 @@ class Identities:
             self._kept[source, target] = self._written(source, directions)
         keys = linear(self._read("value", source, inputs), self._kept[source, target])
         apart = self.distance if distance is None else distance
-        queries = attention.rotate(self._read("query", target, inputs), apart)
-        return linear(queries, attention.rotate(keys, 0)) * attention.scale
+        queries = attention.rotate("query", self._read("query", target, inputs), apart)
+        return linear(queries, attention.rotate("key", keys, 0)) * attention.scale
 
     def output_to_logits(self, layer: int) -> Tensor:
         """Turns rows of the unembedding into directions in the output of a layer's heads."""

@@ -11,6 +11,7 @@ from headsmith.models.attention import INPUTS, Attention
 from headsmith.results.likeness import EXCERPT, Frequency, Shift
 
 _OFFSETS = 16
+_MASKED = -1e30  # attention in chunks hides some of the keys at every offset
 _BY_CONTENT = 0.5  # position alone gives less than this share of the real attention one back
 
 
@@ -21,7 +22,7 @@ def shift(contexts: Contexts, head: Head) -> tuple[Shift, Tensor]:
     by_position = _position_part(contexts, torch.cat([queries, keys], -1)[:, 0])
     mean_queries, mean_keys = by_position[None, None].chunk(2, -1)
     real, positional = (
-        attention.scores(attention.rotate(q), attention.rotate(k), numbers)
+        attention.scores(attention.rotate("query", q), attention.rotate("key", k), numbers)
         for q, k in ((queries, keys), (mean_queries, mean_keys))
     )
     pattern, matrix = (attention.softmax(scores, numbers) for scores in (real, positional))
@@ -54,7 +55,8 @@ def _position_part(contexts: Contexts, values: Tensor) -> Tensor:
 
 def _by_offset(square: Tensor, offsets: int) -> Tensor:
     """The start token's column is left out: heads rest there, whatever the offset."""
-    return torch.stack([square[..., 1:, 1:].diagonal(-n, 2, 3).mean() for n in range(offsets)])
+    diagonals = (square[..., 1:, 1:].diagonal(-n, 2, 3) for n in range(offsets))
+    return torch.stack([x[x > _MASKED].mean() for x in diagonals]).nan_to_num()
 
 
 def _frequencies(attention: Attention, query: Tensor, key: Tensor) -> list[Frequency] | None:
@@ -64,8 +66,7 @@ def _frequencies(attention: Attention, query: Tensor, key: Tensor) -> list[Frequ
     rotary = attention.rotary
     (qa, qb), (ka, kb) = rotary.planes(query), rotary.planes(key)
     along, across = qa * ka + qb * kb, qa * kb - qb * ka
-    stretch = rotary.cos[0] ** 2 + rotary.sin[0] ** 2  # YaRN scales both query and key
-    amplitude = attention.scale * stretch * torch.hypot(along, across)
+    amplitude = attention.scale * torch.hypot(along, across)
     radians, phase = rotary.frequencies, torch.atan2(across, along)
     lift = amplitude * torch.cos(radians - phase) * (1 - torch.cos(radians))
     share = lift / lift.abs().sum().clamp(min=1e-30)

@@ -31,6 +31,8 @@ class Members:
     confirmed: Mapping[Head, bool] = field(default_factory=dict)
     feeds: Feeds = field(default_factory=dict)
     fed: float | None = None
+    mixers: Sequence[str] = ()  # convolutions and recurrences that feed the keys
+    fed_with_mixers: float | None = None
 
     @property
     def groups(self) -> Groups:
@@ -55,7 +57,7 @@ def direct_shares(experiment: Experiment, direct: Mapping[Head, Estimate]) -> di
     """For each head with even a faint induction pattern, its share of what they add directly."""
     faint = max(rules.FAINT_PATTERN, 2 * experiment.probes.chance("induction"))
     effects = {
-        head: direct[head].value
+        head: direct[head].value if direct else 0.0
         for head in experiment.heads
         if experiment.score("induction", head) >= min(faint, rules.PATTERN)
     }
@@ -67,7 +69,8 @@ def _induction_candidates(experiment: Experiment, direct: Mapping[Head, Estimate
     return [
         head
         for head, share in direct_shares(experiment, direct).items()
-        if share >= rules.DIRECT_SHARE
+        if not direct
+        or share >= rules.DIRECT_SHARE
         or (experiment.score("induction", head) >= rules.PATTERN and share > -rules.DIRECT_SHARE)
     ]
 
@@ -141,3 +144,12 @@ def confirm_previous(fresh: FreshProbes, members: Members) -> Members:
     if (standing := members.standing(members.previous)) != members.previous:
         return confirm_previous(fresh, replace(members, previous=standing))
     return replace(members, feeds=feeds, fed=members.weighted(lost))
+
+
+def with_mixers(fresh: FreshProbes, members: Members) -> Members:
+    """In a hybrid, a convolution or a recurrence may do the previous-token head's work."""
+    feeds = wiring.mixer_feeds(fresh.experiment, members.previous, members.induction)
+    fed = {name: members.weighted(lost) for name, lost in feeds.items()}
+    together = fed.pop("all", None)
+    mixers = sorted((name for name in fed if fed[name] >= rules.FEEDS), key=lambda n: -fed[n])
+    return replace(members, mixers=mixers, fed_with_mixers=together)

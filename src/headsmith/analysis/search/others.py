@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
+from torch import Tensor
 
 from headsmith.analysis.attribution import Guesses
 from headsmith.analysis.effects import damage, effect_of
 from headsmith.analysis.experiment import Experiment
 from headsmith.analysis.search import rules
 from headsmith.analysis.search.search import Search
-from headsmith.heads import Head, by_layer
+from headsmith.heads import Head
 from headsmith.models.intervention import without
 from headsmith.models.model import to_numpy
+from headsmith.models.running import Plan
+from headsmith.probes.repeats import Probes
 from headsmith.results.ablation import Effect
 from headsmith.results.circuit import Gaze, HeadRole
 
@@ -64,7 +68,7 @@ def listed_apart(
     def weight(head: Head) -> float:
         if roles[head] == "supporting":
             return damage(screening.alone[head])
-        return abs(search.direct[head].value)
+        return abs(search.direct[head].value) if search.direct else 0.0
 
     return {
         role: sorted((head for head in roles if roles[head] == role), key=weight, reverse=True)
@@ -98,17 +102,23 @@ def gazes(experiment: Experiment, heads: Sequence[Head]) -> dict[Head, Gaze]:
     size = experiment.probes.positions
     back = {head: np.zeros(2 * size) for head in heads}
     after = {head: np.zeros(2 * size) for head in heads}
-    for probes, paths in experiment.paths():
-        keys = np.arange(1, size)
-        queries = np.arange(size)[probes.scored, None]
-        earlier = probes.keys("duplicate_token")[:, probes.scored, None]
-        for layer, numbers in by_layer(heads).items():
-            for number in numbers:
-                pattern = paths.attention(layer).pattern(paths.recording.stream[layer], [number])
-                weights = to_numpy(pattern[:, 0, probes.scored, 1:])
-                for totals, offsets in ((back, queries - keys), (after, keys - earlier)):
-                    bins = np.broadcast_to(offsets + size, weights.shape).ravel()
-                    totals[Head(layer, number)] += np.bincount(bins, weights.ravel(), 2 * size)
+
+    def watch(probes: Probes, layer: int, first: int, pattern: Tensor) -> None:
+        scored = np.arange(size)[probes.scored]
+        queries = scored[(first <= scored) & (scored < first + pattern.shape[2])]
+        keys, earlier = np.arange(1, pattern.shape[3]), probes.keys("duplicate_token")[:, queries]
+        for head in (head for head in heads if head.layer == layer):
+            weights = to_numpy(pattern[:, head.number])[:, queries - first, 1:]
+            for totals, offsets in (
+                (back, queries[:, None] - keys),
+                (after, keys - earlier[..., None]),
+            ):
+                bins = np.broadcast_to(offsets + size, weights.shape).ravel()
+                totals[head] += np.bincount(bins, weights.ravel(), 2 * size)
+
+    for probes in (experiment.probes[rows] for rows in experiment.rows if heads):
+        plan = Plan(watch=partial(watch, probes), stop=max(heads).layer + 1)
+        experiment.model.run(probes.tokens, plan)
     count = experiment.probes.targets.size
     return {
         head: Gaze(

@@ -120,12 +120,13 @@ def _sufficiency(
         while not enough(ranked[count:]):
             count += 1
     roles = frozenset((head, role) for role, heads in groups.items() for head in heads)
+    ideal = None
+    if fresh.experiment.model.proved:
+        (ideal,) = fresh.effects([Intervention(hand_built=roles)], "Trying ideal patterns")
     return Sufficiency(
         members_only=removing(outsiders),
         kept=_kept(removing(outsiders)),
         returned=names_of(ranked[:count]) if fresh.copies else None,
         kept_with_returned=_kept(removing(ranked[count:])),
-        hand_built_patterns=fresh.effects(
-            [Intervention(hand_built=roles)], "Trying ideal patterns"
-        )[0],
+        hand_built_patterns=ideal,
     )

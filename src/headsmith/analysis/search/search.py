@@ -16,7 +16,7 @@ from headsmith.analysis.statistics import estimates
 from headsmith.analysis.subjects import Subjects, best_scoring
 from headsmith.errors import HeadsmithError
 from headsmith.heads import Head
-from headsmith.models.checks import check_weights
+from headsmith.models.checks import prove_weights
 from headsmith.models.model import Model
 from headsmith.probes.pools import COMMON
 from headsmith.probes.repeats import Recipe
@@ -31,7 +31,7 @@ class Search:
     recipe: Recipe
     tried: Tried
     experiment: Experiment  # on the search probes
-    direct: dict[Head, Estimate]
+    direct: dict[Head, Estimate]  # empty if the weights cannot be read
     members: Members
     fresh: FreshProbes | None  # none if the model does not copy and no head was named
 
@@ -69,16 +69,18 @@ def search_members(
             f"--sequences is {recipe.sequences}, too few to confirm a head. Use at least "
             f"{rules.FEW}."
         )
-    check_weights(model)
-    experiment, tried = run_experiment(model, recipe.draw()), Tried(recipe.pool.name, {})
+    readable = prove_weights(model, (probes := recipe.draw()).positions)
+    experiment, tried = run_experiment(model, probes), Tried(recipe.pool.name, {})
     if not copies(experiment):
         others = {other.pool.name: other for other in recipe.on_other_tokens(model.vocabulary)}
         tried = Tried(tried.asked, {name: _copying(model, other) for name, other in others.items()})
         if tried.best and tried.asked == COMMON:
             recipe = others[tried.best]
             experiment = run_experiment(model, recipe.draw())
-    effects = direct_effects(experiment).reshape(recipe.sequences, -1).T
-    direct = dict(zip(experiment.heads, estimates(effects), strict=True))
+    direct = {}
+    if readable:
+        effects = direct_effects(experiment).reshape(recipe.sequences, -1).T
+        direct = dict(zip(experiment.heads, estimates(effects), strict=True))
     members = Members(list(previous), list(induction), frozenset({*previous, *induction}))
     if copying := copies(experiment):
         members = steps.pick_previous(experiment, steps.pick_induction(experiment, direct, members))
@@ -86,6 +88,8 @@ def search_members(
         return Search(recipe, tried, experiment, direct, members, None)
     fresh = FreshProbes(experiment, recipe, copying)
     members = steps.confirm_previous(fresh, steps.confirm_induction(fresh, members))
+    if readable and members.induction:
+        members = steps.with_mixers(fresh, members)
     return Search(recipe, tried, experiment, direct, members, fresh)
 
 
@@ -97,7 +101,7 @@ def _copying(model: Model, recipe: Recipe) -> float | None:
 def trace_edges(search: Search) -> tuple[wiring.Shares, list[Edge]]:
     """Every source's effect on the induction heads, and those that count as edges."""
     members = search.members
-    if not (search.fresh and members.induction):
+    if not (search.fresh and members.induction and search.direct):
         return {}, []
     shares, edges = wiring.edges_into(
         search.fresh.experiment, members.induction, _LEAST, "induction"

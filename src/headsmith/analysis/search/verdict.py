@@ -6,6 +6,7 @@ from typing import NamedTuple
 from headsmith.analysis.effects import damage as damage_of
 from headsmith.analysis.effects import has_gap
 from headsmith.analysis.experiment import Experiment
+from headsmith.analysis.likeness.answer import listed
 from headsmith.analysis.scan import out_of_reach
 from headsmith.analysis.search import rules
 from headsmith.analysis.search.fresh import FreshProbes
@@ -52,7 +53,26 @@ def verdict_of(
     if members.fed is None and (heads := previous_candidates(experiment, members.induction)):
         (effect,) = fresh.effects([without(heads)], "Removing previous-token heads")
         indirect = damage_of(effect) >= rules.CARRIES
-    verdict, reason = _with_copying(proof, members.fed, indirect, _what_was_seen(gazes))
+    by_mixers = (members.fed or 0) < rules.FED <= (members.fed_with_mixers or 0)
+    fed = members.fed_with_mixers if by_mixers else members.fed
+    model = experiment.model
+    path = " by the direct path" if model.proved else ""
+    verdict, reason = _with_copying(proof, fed, indirect, _what_was_seen(gazes), path)
+    if by_mixers:
+        reason += (
+            " A convolution or recurrence takes the previous-token head's place: their keys draw "
+            f"on {listed(members.mixers) or 'several such layers'}."
+        )
+    elif members.mixers:
+        reason += f" Their keys also draw on a convolution or recurrence: {listed(members.mixers)}."
+    elif (
+        members.induction
+        and fed is None
+        and not model.proved
+        and any(b.mixer for b in model.blocks)
+    ):
+        verdict = "inconclusive"
+        reason += " A convolution or recurrence may feed them, which could not be measured."
     if tried.best:
         reason += f" All this is on {KINDS[tried.best]}, since it does not copy {KINDS[COMMON]}."
     if verdict == "other" and members.named:  # a wrong guess says nothing of the model's route
@@ -90,7 +110,7 @@ def _without_copying(experiment: Experiment, tried: Tried) -> tuple[Verdict, str
 
 
 def _with_copying(
-    proof: Proof | None, fed: float | None, indirect: bool, seen: str
+    proof: Proof | None, fed: float | None, indirect: bool, seen: str, path: str
 ) -> tuple[Verdict, str]:
     """`indirect`: previous-token heads matter, though none feeds a key directly."""
     group = proof.necessity.get("induction") if proof else None
@@ -119,8 +139,8 @@ def _with_copying(
         )
     if (fed or 0) < rules.FED:
         return "inconclusive", (
-            f"The model copies, and {cost}, but previous-token heads directly supply only "
-            f"{fed or 0:.0%} of their attention to the right key."
+            f"The model copies, and {cost}, but previous-token heads supply only "
+            f"{fed or 0:.0%} of their attention to the right key{path}."
         )
     worst = group.control_max
     if worst is not None and (

@@ -72,7 +72,9 @@ def quiet_directions(editor: HeadEditor, fit: FitTokens, layer: int, count: int)
         return written[0].clone()
 
     text = fit.text[:_SENSED_ROWS]
-    with torch.enable_grad(), model.blocks[layer].output.register_forward_hook(keep):
+    output = model.blocks[layer].output
+    assert output is not None
+    with torch.enable_grad(), output.register_forward_hook(keep):
         for rows in model.batches(text):
             hidden = model.run(text[rows, :-1], Plan())
             assert hidden is not None

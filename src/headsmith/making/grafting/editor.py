@@ -8,6 +8,7 @@ from headsmith.errors import HeadsmithError
 from headsmith.heads import Head
 from headsmith.making.grafting.solving import Affine
 from headsmith.models.attention import Attention
+from headsmith.models.checks import require_weights
 from headsmith.models.editing import has_bias, rewrite, rewrite_output
 from headsmith.models.loading import open_model
 from headsmith.models.model import Model
@@ -18,19 +19,28 @@ from headsmith.results.circuit import Input
 class HeadEditor:
     def __init__(self, source: Model, heads: list[Head]) -> None:
         self.model = open_model(source.network, source.vocabulary.tokenizer)
-        sample = self.model.record(np.full((1, 2), source.vocabulary.start))
-        self.layers = {head.layer: Attention(self.model, head.layer, sample) for head in heads}
+        require_weights(self.model, "A graft")
+        self.layers = {head.layer: Attention(self.model, head.layer, 2) for head in heads}
+        for attention in self.layers.values():
+            parts = attention.projections
+            if (
+                "gate" in parts
+                or parts["value"].norm
+                or not all(p.is_one_matrix for p in parts.values())
+            ):
+                raise HeadsmithError(
+                    f"{source.name} has gated, latent or normalised values, which a graft cannot "
+                    "write. Graft a model whose heads are four plain matrices."
+                )
 
     def sharers(self, head: Head) -> list[Head]:
         """The other heads that use this one's key and value, which are then left alone."""
-        group = self.layers[head.layer].group
-        first = head.number - head.number % group
-        return [Head(head.layer, n) for n in range(first, first + group) if n != head.number]
+        owners = self.layers[head.layer].projections["key"].owners
+        alike = (n for n, owner in enumerate(owners) if owner == owners[head.number])
+        return [Head(head.layer, n) for n in alike if n != head.number]
 
     def learned(self, kind: Input, head: Head) -> Affine:
-        attention = self.layers[head.layer]
-        owner = attention.owner(kind, head.number)
-        return Affine(attention.W[kind][:, owner], attention.b[kind][owner])
+        return Affine(*self.layers[head.layer].weights(kind, head.number))
 
     def inputs(self, tokens: np.ndarray, layers: set[int]) -> dict[int, Tensor]:
         """What each layer's attention reads: sequence × position × width."""
@@ -47,7 +57,7 @@ class HeadEditor:
     def write_pattern(self, head: Head, query: Affine, key: Affine) -> None:
         """Their product is the score: the layer's own scaling is undone."""
         attention = self.layers[head.layer]
-        if attention.head_norms:
+        if attention.projections["query"].norm or attention.projections["key"].norm:
             raise HeadsmithError(
                 f"{self.model.name} normalises its queries and keys, which would undo the sizes "
                 "that a graft gives them. Graft a model with no QK-norm."

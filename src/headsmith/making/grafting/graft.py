@@ -15,6 +15,7 @@ from headsmith.making.grafting.material import gather
 from headsmith.making.grafting.parts import Builder
 from headsmith.making.grafting.tuning import tune
 from headsmith.models.assembling import save_checkpoint
+from headsmith.models.checks import require_weights
 from headsmith.models.copies import private_copy
 from headsmith.models.model import Model
 from headsmith.probes.documents import TextSource
@@ -35,8 +36,10 @@ def graft(
     source, recipe = chosen.experiment.model, chosen.recipe
     if chosen.by == "score":
         raise HeadsmithError(
-            f"{source.name} has no induction circuit to replace. `find` says what it has."
+            f"{source.name} has no induction circuit of two heads to replace. `find` says what "
+            "it has."
         )
+    require_weights(source, "A graft")
     material = gather(source, recipe, prose)
     previous = chosen.previous[:1] if part in ("shift", "both") else []
     induction = {"shift": [], "toy": chosen.induction}.get(part, named or chosen.induction)

@@ -71,9 +71,8 @@ def _finished(head: Head, seen: LayerInput, queries: Tensor, key: Affine) -> Mat
 def _still_dimensions(attention: Attention) -> Tensor:
     """Rows that pick the dimensions which rotation leaves alone, so that distance cannot matter."""
     turning = torch.zeros(attention.d_head)
-    if attention.rotary:
-        for part in attention.rotary.planes(turning):
-            part.copy_(attention.rotary.frequencies)
+    if rotary := attention.rotary:
+        turning[rotary.first] = turning[rotary.second] = rotary.frequencies
     still = torch.eye(attention.d_head)[
         turning * min(_REACH, attention.model.context or _REACH) <= _STILL
     ]

@@ -102,7 +102,7 @@ class Builder:
     @cached_property
     def _identities(self) -> Identities:
         _, paths = next(self.chosen.experiment.paths())
-        return Identities(self.chosen.experiment, paths, 0)
+        return Identities(self.chosen.experiment, paths, [])
 
     def toy(self, named: list[Head]) -> None:
         chosen, editor = self.chosen, self.editor

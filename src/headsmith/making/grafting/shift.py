@@ -41,11 +41,11 @@ def graft_shift(
     tokens = random.choice(words, (-(-max(needed, 4 * model.width) // length) + 1, length))
     tokens[:, 0] = model.vocabulary.start
     fitted, (judged,) = editor.inputs(tokens, {head.layer})[head.layer].split(len(tokens) - 1)
-    attention = Attention(model, head.layer, model.record(tokens[-1:], head.layer + 1))
+    attention = Attention(model, head.layer, length)
     one = constant_direction(fitted.flatten(0, 1))
     if attention.rotary:
         forms = _from_phases(editor, attention, head, fitted, back)
-    elif model.learns_positions:
+    elif model.layout.adds_positions:
         forms = _from_positions(attention, fitted, back)
     else:
         raise NoShift(
@@ -56,7 +56,8 @@ def graft_shift(
     for (unit, key), sharpness in ((form, n) for form in forms for n in _SHARPNESS):
         query = editor.realised(head, unit.times(sharpness), one)
         key = key if editor.sharers(head) else editor.realised(head, key, one)
-        queries, keys = (attention.rotate(part(judged)[None, None]) for part in (query, key))
+        queries = attention.rotate("query", query(judged)[None, None])
+        keys = attention.rotate("key", key(judged)[None, None])
         scores = attention.scores(queries / attention.scale, keys, [head.number])
         score = float(attention.softmax(scores, [head.number]).diagonal(-back, 2, 3).mean())
         if best is None or best[0] < score:
@@ -84,8 +85,8 @@ def _from_phases(
 
     def constant(planes: np.ndarray) -> Affine:
         vector = torch.zeros_like(own.b)
-        for part, values in zip(rotary.planes(vector), (planes.real, planes.imag), strict=True):
-            part[: len(planes)] = editor.model.tensor(values.astype(np.float32))
+        for places, values in ((rotary.first, planes.real), (rotary.second, planes.imag)):
+            vector[places[: len(planes)]] = editor.model.tensor(values.astype(np.float32))
         return Affine(nothing, vector)
 
     real, imaginary = map(to_numpy, rotary.planes(own(inputs[:, 1:]).mean((0, 1))))

@@ -43,6 +43,11 @@ def _cautions(result: Result) -> list[str]:
             "This was saved in format 1. Its copy scores had only the probes' own tokens as "
             "competitors, so they run high, and its words follow an older rule. Run it again."
         )
+    if reason := getattr(result, "unread_weights", None):
+        found.append(
+            "There are no edges, direct effects or comparison with the hand-built weights, because "
+            f"{reason} Previous-token heads were tested by removing them from the whole model."
+        )
     if layers := getattr(result, "out_of_reach", None):
         found.append(
             "The repeat is out of reach of the sliding window in layers "

@@ -21,9 +21,8 @@ _NODE = {"showarrow": False, "bgcolor": charts.PALE, "bordercolor": charts.GREY,
 
 def _drawn(finding: Finding, targets: list[str]) -> list[Edge]:
     circuit = finding.circuit
-    edges = [
-        e for e in circuit.edges if e.input == "key" and e.source in circuit.previous_token_heads
-    ]
+    members = [*circuit.previous_token_heads, *circuit.mixers]
+    edges = [edge for edge in circuit.edges if edge.input == "key" and edge.source in members]
     for target in targets:
         for kind in ("query", "value"):
             into = [e for e in circuit.edges if (e.target, e.input) == (target, kind)]
@@ -40,7 +39,8 @@ def diagram(finding: Finding) -> Figure:
         if edge.target in targets
     ]
     columns = [list(dict.fromkeys(wire[1] for wire in wires)), targets, ["logit"]]
-    direct = {h: finding.evidence[h].direct_effect.value for h in finding.circuit.induction_heads}
+    effects = {h: finding.evidence[h].direct_effect for h in finding.circuit.induction_heads}
+    direct = {head: effect.value for head, effect in effects.items() if effect}
     total = sum(map(abs, direct.values())) or 1
     wires += [(1, head, "logit", "direct effect", direct[head] / total) for head in targets]
     place = {

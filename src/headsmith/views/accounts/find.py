@@ -39,12 +39,13 @@ def of_finding(finding: Finding) -> Document:
     named = {"previous": circuit.previous_token_heads, "induction": circuit.induction_heads}
     options = {role: [h for h in heads if h in circuit.named] for role, heads in named.items()}
     whole = not (finding.text or finding.prompts)  # or they take the terminal's room
-    terms = ["copy accuracy", *(["shape", "strength"] if finding.likeness.grades else [])]
+    graded = finding.likeness and finding.likeness.grades
+    terms = ["copy accuracy", *(["shape", "strength"] if graded else [])]
     sections = [
         Section("answer", "The answer", list(_answer(finding, whole)), terms=terms),
-        _scope(finding) if finding.by_tokens else None,
+        _scope(finding) if finding.by_tokens or finding.by_prefix else None,
         prompt_section(finding.prompts, model, circuit),
-        likeness_section(finding),
+        likeness_section(finding, finding.likeness) if finding.likeness else None,
         _heads(finding),
         _proof(finding.proof, whole) if finding.proof else None,
         text_section(finding.text, circuit.induction_heads),
@@ -66,19 +67,21 @@ def _answer(finding: Finding, whole: bool) -> Iterator[Block]:
         f"{circuit.verdict.capitalize()}.",
     )
     answers = {_SCOPE[name]: text for name, text in finding.scope.items()}
-    if not likeness.stand_ins:
-        answers |= {name.capitalize(): answer.text for name, answer in likeness.answer.items()}
+    if likeness and (not likeness.stand_ins or circuit.verdict == "present"):
+        parts = ["copy"] if likeness.stand_ins else list(likeness.answer)  # a mixer has no matrices
+        answers |= {name.capitalize(): likeness.answer[name].text for name in parts}
         answers |= {"Room": likeness.room} if likeness.room else {}
     key = "Shape is how often the right entry is the largest, and strength its softmax weight."
     explained = [
         Facts(answers),
-        Prose(key, "note") if "Shift" in answers and likeness.grades else None,
+        Prose(key, "note") if "Copy" in answers and likeness and likeness.grades else None,
     ]
     yield Group(explained) if whole else Detail(explained)
-    if circuit.induction_heads:
+    if circuit.induction_heads and likeness:
         yield diagram(finding)
     cast = {
         "Previous-token heads": circuit.previous_token_heads,
+        "Convolutions or recurrences": circuit.mixers,
         "Earlier-token heads": circuit.earlier_token_heads,
         "Induction heads": circuit.induction_heads,
         "Minor induction heads": circuit.minor_heads,
@@ -98,7 +101,10 @@ def _answer(finding: Finding, whole: bool) -> Iterator[Block]:
 def _member(finding: Finding, head: str) -> dict[str, Any]:
     evidence, likeness = finding.evidence[head], finding.likeness
     keys = [
-        e for e in finding.circuit.edges if (e.target, e.input) == (head, "key") and e.from_head
+        e
+        for e in finding.circuit.edges
+        if (e.target, e.input) == (head, "key")
+        and (e.from_head or e.source in finding.circuit.mixers)
     ]
     best = max(keys, key=lambda edge: edge.weight, default=None)
     return {
@@ -106,10 +112,10 @@ def _member(finding: Finding, head: str) -> dict[str, Any]:
         "tokens needed": finding.circuit.tokens_needed.get(head),
         "induction": finding.heads[head].induction,
         "restores alone": evidence.restores,
-        "direct effect": evidence.direct_effect.value,
+        "direct effect": evidence.direct_effect and evidence.direct_effect.value,
         "key from": f"{best.source} ({number(best.weight)})" if best else "–",
-        "match": best and likeness.match.get(f"{best.source}>{head}"),
-        "copy": likeness.copy.get(head),
+        "match": best and likeness and likeness.match.get(f"{best.source}>{head}"),
+        "copy": likeness and likeness.copy.get(head),
     }
 
 
@@ -188,17 +194,18 @@ def _scope(finding: Finding) -> Section:
         | {"copy together": Interval(s.copy_together, s.copy_together_ci)}
         for kind, s in finding.by_tokens.items()
     ]
-    if finding.likeness.stand_ins:
+    stand_ins = not finding.likeness or finding.likeness.stand_ins
+    if stand_ins:
         kinds = [{name: record[name] for name in ("tokens", "copy accuracy")} for record in kinds]
     note = (
         "A match competes with the tokens compared, and a copy with the whole vocabulary. Each "
         "token of the first kind is read in eight contexts, and the others' in two, which runs low."
     )
-    blocks += [Prose("Kinds of token", "heading"), Table("by tokens", kinds)]
+    blocks += [Prose("Kinds of token", "heading"), Table("by tokens", kinds)] if kinds else []
     return Section(
         "scope",
         "How far it holds",
-        [*blocks, None if finding.likeness.stand_ins else Prose(note, "note")],
+        [*blocks, None if stand_ins else Prose(note, "note")],
         False,
     )
 
@@ -248,7 +255,8 @@ def _heads(finding: Finding) -> Section:
             "direct effect": evidence.direct_effect,
             "restores alone": evidence.restores,
             "damage alone": alone and alone.damage,
-            "OV eigenvalue positivity": finding.likeness.eigenvalue_positivity[head],
+            "OV eigenvalue positivity": finding.likeness
+            and finding.likeness.eigenvalue_positivity[head],
         }
         found = {said: [e for e in rows if e[side] == head] for said, rows, side in lists}
         wiring[head] = [
@@ -299,7 +307,7 @@ def _proof(proof: Proof, brief: bool) -> Section:
         Detail([method, Row(_proof_figures(groups, size))]),
         Table(
             "removals",
-            removals + [{"removed": name, **effect_columns(e)} for name, e in others.items()],
+            removals + [{"removed": name, **effect_columns(e)} for name, e in others.items() if e],
             brief=removals,
             brief_columns=["removed", size, *list(removals[0])[-3:]],
         ),
@@ -311,15 +319,19 @@ def _proof(proof: Proof, brief: bool) -> Section:
 
 def _sufficiency(proof: Proof) -> str:
     enough = proof.sufficiency
-    ideal = enough.hand_built_patterns.damage
-    if enough.kept is None or ideal is None or proof.unexplained is None:
+    if enough.kept is None or proof.unexplained is None:
         return "The model does not copy, so there is no share of its copying to keep or lose."
     back = f" (90% with {counted(len(enough.returned), 'head')} back)" if enough.returned else ""
-    return (
+    said = (
         f"The members alone keep {enough.kept:z.0%} of the copying{back}, and without them "
-        f"{proof.unexplained:z.0%} remains. With perfect attention they bring the whole model "
-        f"to {1 - ideal.value:z.0%} of what it has intact."
+        f"{proof.unexplained:z.0%} remains."
     )
+    if enough.hand_built_patterns and (ideal := enough.hand_built_patterns.damage):
+        said += (
+            f" With perfect attention they bring the whole model to {1 - ideal.value:z.0%} of what "
+            "it has intact."
+        )
+    return said
 
 
 def _proof_figures(groups: Mapping[str, Necessity], size: str) -> list[Block]:

@@ -32,9 +32,9 @@ _HAND_BUILT = {
 }
 
 
-def likeness_section(finding: Finding) -> Section | None:
+def likeness_section(finding: Finding, likeness: Likeness) -> Section | None:
     """Only members are drawn. A head that merely scores best would be a picture of noise."""
-    likeness, circuit = finding.likeness, finding.circuit
+    circuit = finding.circuit
     parts = (
         (circuit.previous_token_heads, _shift),
         (not likeness.stand_ins, _match),

@@ -58,7 +58,7 @@ def of_ablation(ablation: Ablation) -> Document:
         Table("effects", table.records, "Every effect" if len(records) > 8 else "", brief=brief),
     ]
     maps = shared.maps_of(table.records, "rise in loss", "damage", "accuracy")
-    swept = ablation.each and len((prompts or ablation).details) == model.layers * model.heads
+    swept = ablation.each and len((prompts or ablation).details) == model.head_count
     named = [] if swept or "circuit" in ablation.inputs else "+".join(details).split("+")
     options = {
         "each": ablation.each,

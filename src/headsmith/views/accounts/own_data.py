@@ -205,7 +205,7 @@ def prompt_section(
             Table("prompt effects", records, folded, signed=["change"], brief=brief),
             Prose(_method(study, zero), "note"),
         ]
-    if size == model.layers * model.heads:
+    if size == model.head_count:
         spec = charts.head_map(study.changes, model.layers, model.heads, "change, nats")
         blocks.append(Figure("prompt map", spec, f"The change in the {metric} without each head."))
     hurt = {"most hurt": study.most_hurt, "least hurt": study.least_hurt}

@@ -41,8 +41,11 @@ _UNITS = {"direct effect": "logits", "rise in loss": "nats", "restores alone": "
 
 def setting(model: ModelRecord, probes: ProbeRecord) -> str:
     tokens = "" if probes.pool == COMMON else f" ({probes.pool})"
+    others = len(model.layers_without_heads)
+    hybrid = f" ({others} of the layers have none)" if others else ""
+    adapter = f", a {model.adapter.kind} adapter on {model.adapter.base}" if model.adapter else ""
     return (
-        f"{model.layers} layers × {model.heads} heads, {model.dtype}; "
+        f"{model.layers} layers × {model.heads} heads{hybrid}, {model.dtype}{adapter}; "
         f"{counted(probes.sequences, probes.kind + ' probe')} of {probes.length} tokens"
         f"{tokens}, seed {probes.seed}"
     )
