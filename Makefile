@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .venv-bench/bin
 
-.PHONY: demo test lint browser bench planted findings
+.PHONY: demo test lint browser bench planted findings families
 
 demo: .venv/ready
 	$(BIN)/headsmith find EleutherAI/pythia-70m --save demo/pythia-70m.json --html demo/pythia-70m.html --force
@@ -30,6 +30,9 @@ bench: .venv-bench/ready
 
 planted: .venv/ready
 	$(BIN)/python -m bench.planted 1000 100
+
+families: .venv/ready
+	$(BIN)/python tests/every_family.py
 
 findings: .venv/ready
 	$(BIN)/python -m bench.findings

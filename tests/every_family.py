@@ -20,9 +20,9 @@ from torch.overrides import TorchFunctionMode
 import headsmith
 
 _PROJECTION = re.compile(
-    r"(attn|attention|mixer|temporal_block)[\w.]*\.(o_proj|dense|c_proj|out_proj)$|out_lin$"
+    r"(attn|attention|mixer|temporal_block)[\w.]*\.(o_proj|dense|c_proj|out_proj|Wo)$"
 )
-_LENGTH = 30  # the repeat lies beyond every window, and so the masks matter
+_LENGTH = 22  # the probes are longer than every window, so the masks matter
 
 
 class Plain:
@@ -30,24 +30,21 @@ class Plain:
 
     def __init__(self, model, layers, heads):
         self.model, self.heads = model, heads
-        stacks = (m for m in model.modules() if isinstance(m, torch.nn.ModuleList))
-        self.blocks = next(m for m in stacks if len(m) > max(layers) and self._projection(m))
-        self.projections = {n: self._projection(self.blocks, f"{n}.") for n in layers}
-
-    @staticmethod
-    def _projection(blocks, prefix=""):
-        named = (
-            m
-            for n, m in blocks.named_modules()
-            if _PROJECTION.search(n) and n.startswith(prefix) and "mamba" not in n
-        )
-        return next(named, None)
+        ran = []
+        with torch.nn.modules.module.register_module_forward_hook(lambda m, *_: ran.append(m)):
+            self.run([[3, 4]])
+        stacks = (m for m in model.modules() if isinstance(m, torch.nn.ModuleList) and len(m))
+        self.blocks = next(m for m in stacks if m[0] in ran)
+        self.projections = {}
+        for layer in layers:
+            named = self.blocks[layer].named_modules()
+            outer = next(m for n, m in named if _PROJECTION.search(n) and "mamba" not in n)
+            self.projections[layer] = [m for m in outer.modules() if hasattr(m, "weight")][-1]
 
     def run(self, tokens, **options):
         return self.model(input_ids=torch.tensor(tokens), use_cache=False, **options)
 
     def patterns(self, tokens):
-        """By layer. Some families report them only to a hook."""
         found, shape = [], (len(tokens), self.heads, len(tokens[0]), len(tokens[0]))
         for pattern in self.run(tokens, output_attentions=True).attentions:
             found += [pattern.numpy()] if getattr(pattern, "shape", None) == shape else []
@@ -106,7 +103,7 @@ def _copy(output):
 
 
 class _SameQueries(TorchFunctionMode):
-    """Keeps the left side of each product that gives position × position, and later puts it back."""
+    """Keeps the left side of each position × position product, and later puts it back."""
 
     def __init__(self, length):
         super().__init__()
@@ -127,7 +124,7 @@ class _SameQueries(TorchFunctionMode):
 
 
 def outcome(model_type, **changes):
-    """ "whole", "in part", "refused" or "not built", and why. A wrong figure raises an error."""
+    """How far `find` gets, and why. A wrong figure raises an error."""
     try:
         with warnings.catch_warnings(action="ignore"):
             model = shrunk(model_type, "eager", **changes)
@@ -139,7 +136,7 @@ def outcome(model_type, **changes):
         layers = sorted({*range(shape.layers)} - {*shape.layers_without_heads})
         source, target = f"{layers[0]}.1", f"{layers[-1]}.2"
         named = {"previous": source, "induction": target} if len(layers) > 1 else {}
-        found = headsmith.find(model, sequences=4, length=_LENGTH - 8, **named)
+        found = headsmith.find(model, sequences=4, length=_LENGTH, **named)
     except headsmith.HeadsmithError as refusal:
         return "refused", re.sub(r"^.*?model: |\. Use a decoder.*", "", str(refusal))
     plain = Plain(model, layers, shape.heads)
@@ -151,7 +148,7 @@ def outcome(model_type, **changes):
         intact = plain.loss(found.probes)
         with plain.removing(head, found.probes.tokens):
             wanted = plain.loss(found.probes) - intact
-        removal = headsmith.ablate(model, head, sequences=4, length=_LENGTH - 8)
+        removal = headsmith.ablate(model, head, sequences=4, length=_LENGTH)
         np.testing.assert_allclose(removal.effects[head], wanted, atol=2e-5, rtol=1e-3)
     str(found), found.tables()
     if found.unread_weights:

@@ -28,7 +28,8 @@ _SIZES = {
     "dense_intermediate_size moe_shared_expert_intermediate_size mlp_only_intermediate_size "
     "first_dense_intermediate_size",
     16: "head_dim swa_head_dim global_head_dim v_head_dim swa_v_head_dim kv_channels dim_head "
-    "d_head mamba_d_head mamba_head_dim index_head_dim indexer_head_dim mamba_chunk_size chunk_size",
+    "d_head mamba_d_head mamba_head_dim index_head_dim indexer_head_dim mamba_chunk_size "
+    "chunk_size",
     24: "kv_lora_rank q_lora_rank sliding_window window_size sliding_window_size "
     "attention_window_size attention_chunk_size",
     8: "qk_rope_head_dim rotary_dim linear_key_head_dim linear_value_head_dim linear_head_dim "
@@ -39,8 +40,7 @@ _SIZES = {
     0: "pad_token_id num_kv_shared_layers num_nextn_predict_layers",
 }
 _BY_NAME = {name: size for size, names in _SIZES.items() for name in names.split()}
-_BY_NAME |= {"bos_token_id": 1, "eos_token_id": 2}
-_BY_NAME |= {"is_decoder": True}
+_BY_NAME |= {"bos_token_id": 1, "eos_token_id": 2, "is_decoder": True, "default_language": "en_XX"}
 
 
 def _alternating(other, attention="full_attention"):
@@ -50,11 +50,15 @@ def _alternating(other, attention="full_attention"):
 # What the sizes alone do not settle: mostly that a hybrid has two layers which attend.
 _OWN = {
     "bamba": {"attn_layer_indices": [1, 3]},
+    "dots1": {"n_shared_experts": 1},
     "gpt_neo": {"attention_types": [[["global", "local"], LAYERS // 2]]},
     "granitemoehybrid": {"layer_types": _alternating("mamba", "attention")},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
     "lfm2": {"layer_types": _alternating("conv")},
     "lfm2_moe": {"layer_types": _alternating("conv")},
+    "longcat_flash": {"head_dim": 8},
+    "mamba2": {"num_heads": 8},
+    "zaya": {"num_experts_per_tok": 1},
     "nemotron_h": {"layers_block_type": ["mamba", "attention", "mlp", "attention"]},
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
 }

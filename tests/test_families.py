@@ -8,12 +8,11 @@ import reference
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny import HEADS, LAYERS, STRANGERS, VARIANTS, tiny
+from tiny import HEADS, LAYERS, VARIANTS, tiny
 
 import headsmith
 from headsmith.analysis.experiment import run_experiment
 from headsmith.heads import read_heads
-from headsmith.models.families import FAMILIES
 from headsmith.models.intervention import without
 from headsmith.models.loading import open_model
 from headsmith.models.running import Plan
@@ -21,7 +20,6 @@ from headsmith.probes.repeats import Settings
 
 SOME_HEADS = ["0.1", "1.0", "1.4", "2.2", "2.3"]
 PROBES = {"sequences": 4, "length": 11}
-every_decoder = pytest.mark.parametrize("variant", [*VARIANTS, *STRANGERS])
 every_family = pytest.mark.parametrize("variant", VARIANTS)
 
 
@@ -41,11 +39,7 @@ def finding(variant):
     return headsmith.find(tiny(variant), previous="0.1,1.4", induction="2.3,2.4,1.2", **PROBES)
 
 
-def test_every_row_of_the_table_is_tried():
-    assert {variant.partition("/")[0] for variant in VARIANTS} == set(FAMILIES)
-
-
-@every_decoder
+@every_family
 @pytest.mark.parametrize("length", [11, 140], ids=["whole", "in chunks"])
 def test_scores_and_loss(variant, length):
     changes = {"vocab_size": 211}
@@ -62,7 +56,7 @@ def test_scores_and_loss(variant, length):
         )
 
 
-@every_decoder
+@every_family
 def test_a_resumed_run_gives_the_same_logits(variant):
     model = open_model(tiny(variant))
     tokens = np.random.default_rng(0).integers(3, 100, (2, 29))
@@ -73,7 +67,7 @@ def test_a_resumed_run_gives_the_same_logits(variant):
         torch.testing.assert_close(model.unembedding.logits(hidden), wanted, atol=1e-4, rtol=0)
 
 
-@every_decoder
+@every_family
 def test_removing_heads(variant):
     model, plain = headsmith.load(tiny(variant)), eager(variant)
     zeroed = headsmith.ablate(model, "0.5,1.0,2.3", each=True, method="zero", **PROBES)
@@ -92,7 +86,7 @@ def test_removing_heads(variant):
         assert both.effects == {"1.0+2.3": pytest.approx(wanted, abs=1e-5)}
 
 
-@every_decoder
+@every_family
 @settings(max_examples=4)
 @given(toggled=st.lists(st.sets(st.sampled_from(SOME_HEADS), max_size=2), min_size=4, max_size=7))
 def test_runs_that_share_their_beginnings_give_what_each_gives_alone(variant, toggled):
@@ -184,17 +178,11 @@ def test_a_random_model_is_at_chance_and_says_what_it_leaves_out(variant):
     assert ("where_i_am" in likeness.blocks.blocks) == learned == (not likeness.blocks.no_positions)
 
 
-@pytest.mark.parametrize("variant", STRANGERS)
-def test_find_refuses_a_family_that_is_not_in_the_table(variant):
-    with pytest.raises(headsmith.HeadsmithError, match="`scan` and `ablate` work"):
-        headsmith.find(tiny(variant))
-
-
 @pytest.mark.parametrize(
     ("variant", "changes", "cause"),
     [
         ("bert", {"intermediate_size": 37}, "cannot analyse"),
-        ("mamba", {}, "no layers with attention"),
+        ("mamba", {}, "none of its layers gives"),
         ("diffllama", {"intermediate_size": 37}, "cannot analyse"),
         ("gemma3_text", {"use_bidirectional_attention": True}, "later tokens"),
     ],
@@ -202,16 +190,6 @@ def test_find_refuses_a_family_that_is_not_in_the_table(variant):
 def test_other_kinds_are_refused(variant, changes, cause):
     with pytest.raises(headsmith.HeadsmithError, match=cause):
         headsmith.scan(tiny(variant, **changes))
-
-
-def test_a_wrong_row_is_caught_by_the_check(monkeypatch):
-    monkeypatch.setitem(
-        FAMILIES,
-        "gpt_neox",
-        FAMILIES["gpt_neox"].__class__(layout="stacked", fused="query_key_value"),
-    )
-    with pytest.raises(headsmith.HeadsmithError, match="cannot be rebuilt"):
-        headsmith.find(tiny("gpt_neox"))
 
 
 @pytest.mark.parametrize("variant", ["mistral", "gemma2", "gpt_neo"])

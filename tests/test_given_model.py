@@ -45,7 +45,7 @@ def test_an_adapter_is_never_passed_over(command, trained, tmp_path):
     folder = shutil.copytree(f"{trained.out}/checkpoint-0", tmp_path / "checkpoint-0")
     shutil.copytree(folder, tmp_path / "checkpoint-1")
     (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
-    assert "merge_and_unload" in command.refuses("scan", folder)
+    assert "both whole weights and an adapter" in command.refuses("scan", folder)
     assert "adapter" in headsmith.timeline(tmp_path, scores_only=True).checkpoints[0].note
 
 

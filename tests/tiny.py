@@ -1,4 +1,4 @@
-"""Tiny random models of every family. Sizes differ, so that a transposed axis cannot pass."""
+"""Tiny random models of well-known families. Sizes differ, so a transposed axis cannot pass."""
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -76,13 +76,11 @@ VARIANTS = {
     "stablelm": {**_GROUPED, "partial_rotary_factor": 0.5},
     "stablelm/parallel": {**_GROUPED, "qk_layernorm": True, "use_parallel_residual": True},
 }
-# Decoders that have no row in the family table.
-STRANGERS = {"cohere": _GROUPED, "starcoder2": _GROUPED, "gpt_bigcode": _CONTEXT}
 
 
 def tiny(variant, attention=None, seed=0, **changes):
     """With every norm and bias away from its default, and attention far from uniform."""
-    options = {**_COMMON, **(VARIANTS | STRANGERS).get(variant, {}), **changes}
+    options = {**_COMMON, **VARIANTS.get(variant, {}), **changes}
     config = AutoConfig.for_model(variant.partition("/")[0], **options)
     torch.manual_seed(seed)
     model = AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()

@@ -111,7 +111,7 @@ def require_own_folder(folder: Path, source: "Model") -> None:
     """For a changed copy of `source`."""
     from headsmith.models.assembling import tokenizer_files
 
-    if folder.resolve() in (source.folder, Path(source.name).expanduser().resolve()):
+    if folder.resolve() in (*source.folders, Path(source.name).expanduser().resolve()):
         raise HeadsmithError(
             "--out is the source model, which is never changed. Choose another folder."
         )

@@ -171,7 +171,7 @@ class _Trace:
             if isinstance(modules, nn.ModuleList) and self.attending(modules)
         ]
         if not lists:
-            raise Unexplained("no layers with attention heads were found in it")
+            raise Unexplained("none of its layers gives an attention pattern")
         layers = list(map(self.layer, lists[0]))
         inside = set(lists[0].modules())
         if any(m is not lists[0] and not inside & set(m.modules()) for m in lists):

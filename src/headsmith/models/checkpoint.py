@@ -1,6 +1,7 @@
 """Read a checkpoint folder into a transformers model, refusing anything that is not whole."""
 
 import copy
+import inspect
 import os
 import pickle
 import re
@@ -10,15 +11,27 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForMultimodalLM,
+    AutoTokenizer,
+    PreTrainedTokenizerBase,
+)
 from transformers.modeling_utils import load_state_dict
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES,
+)
+from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
 from headsmith.errors import HeadsmithError, MachineFault, first_line
 from headsmith.models import devices, hub
 from headsmith.models.anatomy import unsupported
 
 _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+_MULTIMODAL = MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES
+_COMPILED = "_orig_mod."  # in the keys of a model that was saved after torch.compile
 _OLD_BUFFER = re.compile(r"(inv_freq|masked_bias|(attn|attention)\.bias)$")
 _OF_A_RUN = re.compile(r"checkpoint|ckpt|step|epoch|^(final|best|last|latest)", re.IGNORECASE)
 
@@ -32,7 +45,8 @@ class Architecture:
     parameters: int
 
     def describes(self, folder: Path) -> bool:
-        return (path := folder / "config.json").is_file() and path.read_bytes() == self.stored
+        path, adapted = folder / "config.json", (folder / hub.ADAPTER_FILE).exists()
+        return not adapted and path.is_file() and path.read_bytes() == self.stored
 
     def placement(self, name: str, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
         return devices.placement(name, self.parameters * dtype.itemsize, device)
@@ -42,7 +56,7 @@ def read_architecture(folder: Path, name: str) -> Architecture:
     config = _read_config(folder, name)
     try:
         with torch.device("meta"):
-            count = AutoModelForCausalLM.from_config(copy.deepcopy(config)).num_parameters()
+            count = _loader(config).from_config(copy.deepcopy(config)).num_parameters()
     except (ImportError, KeyError, TypeError, ValueError) as error:
         raise HeadsmithError(
             f"transformers cannot build {name} from its config.json: {first_line(error)}"
@@ -50,18 +64,7 @@ def read_architecture(folder: Path, name: str) -> Architecture:
     return Architecture((folder / "config.json").read_bytes(), config, count)
 
 
-def _refuse_adapter(folder: Path, name: str) -> None:
-    """transformers would apply it or pass it over, according to whether peft is installed."""
-    if (folder / hub.ADAPTER_FILE).exists():
-        raise HeadsmithError(
-            f"{name} holds a PEFT adapter, such as LoRA, which is not part of its weights. For the "
-            "adapted model, pass or save the result of peft's merge_and_unload(). For the base "
-            f"model, give a folder with no {hub.ADAPTER_FILE}."
-        )
-
-
 def _read_config(folder: Path, name: str) -> Any:
-    _refuse_adapter(folder, name)
     if not (folder / "config.json").is_file():
         raise HeadsmithError(
             f"{name} has no config.json. Give a folder written by save_pretrained."
@@ -78,23 +81,39 @@ def _read_config(folder: Path, name: str) -> Any:
             f"transformers cannot read the config.json of {name}: {first_line(error)} "
             "Repair the file, or upgrade transformers."
         ) from error
-    if config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+    if config.model_type not in {*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *_MULTIMODAL}:
         raise unsupported(config.model_type, "it is not a decoder-only language model")
-    require_plain_decoder(config)
+    require_decoder(config)
+    if stated := getattr(config, "quantization_config", None):
+        _require_dequantisable(stated.get("quant_method"), name)
+        stated["dequantize"] = True
     return config
 
 
-def require_plain_decoder(config: Any) -> None:
+def _loader(config: Any) -> Any:
+    """A folder with a vision or audio part is loaded whole, and only its text decoder is run."""
+    kind = config.model_type
+    whole = _MULTIMODAL.get(kind) in (config.architectures or ())
+    causal = kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not whole
+    return AutoModelForCausalLM if causal else AutoModelForMultimodalLM
+
+
+def _require_dequantisable(method: str | None, name: str) -> None:
+    kind = AUTO_QUANTIZATION_CONFIG_MAPPING.get(method or "")
+    if kind is None or "dequantize" not in inspect.signature(kind).parameters:
+        raise HeadsmithError(
+            f"{name} is quantised by {method or 'bitsandbytes'}, which transformers cannot undo as "
+            "it loads. Give the unquantised checkpoint. For bitsandbytes, the result of "
+            "model.dequantize() will also do."
+        )
+
+
+def require_decoder(config: Any) -> None:
     masked = any(kind.endswith("ForMaskedLM") for kind in config.architectures or [])
     if config.is_encoder_decoder:
         raise unsupported(config.model_type, "it is an encoder-decoder")
     if masked:
         raise unsupported(config.model_type, "it is an encoder, which sees the tokens ahead")
-    if getattr(config, "quantization_config", None):
-        raise HeadsmithError(
-            "This model is quantised, so its weights cannot be read as matrices. "
-            "Pass the unquantised checkpoint, or the result of model.dequantize()."
-        )
 
 
 def read_network(
@@ -105,7 +124,6 @@ def read_network(
     device: torch.device,
 ) -> Any:
     """With no dtype, the weights stay as they are stored."""
-    _refuse_adapter(folder, name)
     files = hub.weight_files(folder)
     if not files:
         raise hub.NoWeights(
@@ -116,14 +134,17 @@ def read_network(
         raise HeadsmithError(f"{name} lacks the weights file {lost[0]}. Copy or download it again.")
     spread = {}
     try:
-        dtype = dtype or _stored_type(files)
+        headers = {k: x for file in files for k, x in load_state_dict(str(file), "meta").items()}
+        dtype = dtype or _stored_type(headers)
+        compiled = any(_COMPILED in key for key in headers)
         spread = architecture.placement(name, dtype, device)
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = _loader(architecture.config).from_pretrained(
             folder,
             config=copy.deepcopy(architecture.config),
             dtype=dtype,
             attn_implementation="eager",
             weights_only=True,
+            key_mapping={re.escape(_COMPILED): ""} if compiled else None,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are reported below, by name
             **spread,
@@ -151,15 +172,16 @@ def read_network(
             f"{name} does not fit on these GPUs, and part of it would be left on disk. Free some "
             "of their memory, or use --device cpu."
         )
+    if compiled:  # or a copy would be saved with those keys again
+        network._weight_conversions = None
     return network if spread else network.to(device)  # from the mapped file, with no copy here
 
 
-def _stored_type(files: list[Path]) -> torch.dtype:
+def _stored_type(headers: dict[str, torch.Tensor]) -> torch.dtype:
     """The type that loses nothing. transformers' "auto" believes config.json, which can err."""
     types = {
         tensor.dtype
-        for file in files
-        for key, tensor in load_state_dict(str(file), map_location="meta").items()
+        for key, tensor in headers.items()
         if tensor.is_floating_point() and not _OLD_BUFFER.search(key)
     }
     return types.pop() if types in ({torch.float16}, {torch.bfloat16}) else torch.float32

@@ -18,6 +18,7 @@ from headsmith.errors import HeadsmithError
 from headsmith.models import checkpoint, devices, hub
 from headsmith.models.anatomy import unsupported
 from headsmith.models.products import stored
+from headsmith.models.wrappers import adapter_state
 
 
 def require_transformers_model(source: Any, revision: str | None) -> None:
@@ -26,20 +27,24 @@ def require_transformers_model(source: Any, revision: str | None) -> None:
         advice = {
             "transformer_lens": "Pass the model's Hub id, or a bridge's .original_model.",
             "nnsight": "Pass the model's Hub id, or the transformers model that it wraps.",
-            "peft": "Pass the result of model.merge_and_unload().",
         }.get(library, "Pass a Hub id, a folder, or a model from AutoModelForCausalLM.")
         raise HeadsmithError(f"A {type(source).__name__} is not a transformers model. {advice}")
     if revision is not None:
         raise HeadsmithError(
             "A model that is already loaded has no other revision. Drop revision=."
         )
-    checkpoint.require_plain_decoder(source.config)
+    checkpoint.require_decoder(source.config)
+    if getattr(source.config, "quantization_config", None):
+        raise HeadsmithError(
+            "This model is quantised, so its weights cannot be read as matrices. Pass its Hub id "
+            "or folder, or for bitsandbytes the result of model.dequantize()."
+        )
     if source.get_output_embeddings() is None:
         raise unsupported(source.config.model_type, "it was not loaded by AutoModelForCausalLM")
     for part in source.modules():
-        if type(part).__module__.startswith(("transformer_lens", "peft")):
+        if type(part).__module__.startswith("transformer_lens"):
             raise HeadsmithError(
-                f"This model's layers are wrapped by {type(part).__module__.partition('.')[0]}. "
+                "This model's layers are wrapped by transformer_lens. "
                 "Pass its Hub id or folder, or a plain copy from AutoModelForCausalLM."
             )
     if any(weight.is_meta or not weight.is_floating_point() for weight in source.parameters()):
@@ -135,4 +140,4 @@ def state_of(source: Any) -> object:
                 digest.update(piece.cpu().contiguous().view(torch.uint8).numpy().data)
     parts = [(id(m), *m._forward_pre_hooks, *m._forward_hooks) for m in source.modules()]
     places = [weight.data_ptr() for weight in source.parameters()]
-    return digest.digest(), parts, places, source.config.to_dict()
+    return digest.digest(), parts, places, source.config.to_dict(), adapter_state(source)

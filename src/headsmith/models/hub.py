@@ -22,6 +22,8 @@ WEIGHT_FILES = (
 )
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt")
 ADAPTER_FILE = "adapter_config.json"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+_CONFIGS = ("config.json", ADAPTER_FILE)
 _FOR_TEXT = (
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -39,9 +41,17 @@ class NoWeights(HeadsmithError):
     """The folder or revision exists, but holds no weights."""
 
 
+def holds_model(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _CONFIGS)
+
+
+def _weight_names(folder: Path) -> tuple[str, ...]:
+    return WEIGHT_FILES + (ADAPTER_WEIGHTS if (folder / ADAPTER_FILE).exists() else ())
+
+
 def weight_files(folder: Path) -> list[Path]:
     """The files that hold the weights, whether or not every shard is there."""
-    for name in WEIGHT_FILES:
+    for name in _weight_names(folder):
         if (path := folder / name).is_file():
             if path.suffix != ".json":
                 return [path]
@@ -78,7 +88,8 @@ def resolve(name: str, revision: str | None, vet: Vet) -> tuple[Path, str | None
         folder = download(name, commit, listed=listed, vet=vet)
         if _snapshot(name, revision) != folder:
             # Moves the cache's branch: last, so that the old copy serves until this one is whole.
-            hub.hf_hub_download(name, "config.json", revision=revision)
+            config = next(file for file in _CONFIGS if (folder / file).exists())
+            hub.hf_hub_download(name, config, revision=revision)
     return folder, commit
 
 
@@ -144,8 +155,8 @@ def _current(name: str, revision: str | None, copy: Path | None) -> tuple[str, s
 
 
 def _snapshot(name: str, revision: str | None) -> Path | None:
-    config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    return Path(config).parent if isinstance(config, str) else None
+    configs = (hub.try_to_load_from_cache(name, file, revision=revision) for file in _CONFIGS)
+    return next((Path(config).parent for config in configs if isinstance(config, str)), None)
 
 
 def snapshots(name: str) -> list[Path]:
@@ -193,7 +204,7 @@ def download(
         raise nothing
     folder = first.parent
     fetch("config.json")
-    if vet and not has_weights(folder):
+    if vet and first.name != ADAPTER_FILE and not has_weights(folder):
         vet(folder)
     if tokenizer:
         templates = (file for file in listed or () if file.startswith("additional_chat_templates/"))
@@ -203,7 +214,7 @@ def download(
             fetch(file, among=None)  # so that the cache knows, offline, that there is none
     if weights and not has_weights(folder):
         announce(f"Downloading {name}")
-        if not any(map(fetch, WEIGHT_FILES)):
+        if not any(map(fetch, _weight_names(folder))):
             raise nothing
         for shard in tracked(weight_files(folder), f"Downloading {name}"):
             fetch(shard.relative_to(folder).as_posix())

@@ -1,14 +1,16 @@
 """Make a `Model` from a name, a folder or a model that is already loaded."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from headsmith.errors import HeadsmithError, require_choice
-from headsmith.models import checkpoint, copies, devices, hub
+from headsmith.models import checkpoint, copies, devices, hub, wrappers
 from headsmith.models.adjusting import adjusted
 from headsmith.models.checkpoint import Architecture
 from headsmith.models.checks import anatomy_of, check_hooks
@@ -17,6 +19,7 @@ from headsmith.models.precision import require_same_answer, sample
 from headsmith.models.products import stored
 from headsmith.models.vocabulary import Vocabulary
 from headsmith.progress import announce
+from headsmith.results.base import AdapterRecord
 
 DTYPES = ("float32", "bfloat16", "float16")
 
@@ -27,6 +30,16 @@ def precision_of(dtype: str | torch.dtype | None) -> torch.dtype:
     return getattr(torch, name)
 
 
+@dataclass(frozen=True)
+class _Source:
+    network: Callable[[torch.dtype | None], Any]  # a new one, in this type or as it is stored
+    name: str
+    commit: str | None
+    tokenizer: Callable[[], Any]
+    folders: tuple[Path, ...] = ()  # that hold its weights
+    adapter: AdapterRecord | None = None
+
+
 def open_model(
     source: Any,
     tokenizer: Any = None,
@@ -34,36 +47,19 @@ def open_model(
     device: str | None = None,
     dtype: str | torch.dtype | None = None,
 ) -> Model:
-    precision, tokenizer, folder = precision_of(dtype), checkpoint.given_tokenizer(tokenizer), None
+    precision, tokenizer = precision_of(dtype), checkpoint.given_tokenizer(tokenizer)
     if isinstance(source, str | os.PathLike):
-        name, target = os.fspath(source), devices.choose_device(device)
-
-        def vet(folder: Path) -> None:
-            """The weights are not here yet, so they are taken to be as small as they can be."""
-            checkpoint.read_architecture(folder, name).placement(name, torch.bfloat16, target)
-
-        folder, commit = hub.resolve(name, revision, vet)
-        announce(f"Loading {name}")
-        architecture = checkpoint.read_architecture(folder, name)
-        tokenizer = checkpoint.read_tokenizer(folder, name) if tokenizer is None else tokenizer
-
-        def network(wanted: torch.dtype | None) -> Any:
-            assert folder is not None
-            return checkpoint.read_network(folder, name, architecture, wanted, target)
+        found = _stored(os.fspath(source), revision, devices.choose_device(device))
     else:
-        copies.require_transformers_model(source, revision)
-        name = source.name_or_path or type(source).__name__
-        commit = copies.commit_of(source)
-        if tokenizer is None:
-            tokenizer = copies.own_tokenizer(source.name_or_path, commit)
-        moved = devices.choose_device(device) if device else None
-
-        def network(wanted: torch.dtype | None) -> Any:
-            return copies.private_copy(source, name, wanted, moved)
+        found = _loaded(source, revision, devices.choose_device(device) if device else None)
+    tokenizer = found.tokenizer() if tokenizer is None else tokenizer
 
     def opened(wanted: torch.dtype) -> Model:
-        weights = adjusted(network(None if wanted == torch.float32 else wanted), wanted)
-        return Model(anatomy_of(weights, name), tokenizer, name, revision, commit, folder)
+        network = adjusted(found.network(None if wanted == torch.float32 else wanted), wanted)
+        anatomy = anatomy_of(network, found.name)
+        return Model(
+            anatomy, tokenizer, found.name, revision, found.commit, found.folders, found.adapter
+        )
 
     devices.reuse_freed_memory()
     reference = None if precision == torch.float32 else sample(opened(torch.float32))
@@ -75,6 +71,53 @@ def open_model(
     return model
 
 
+def _stored(
+    name: str, revision: str | None, device: torch.device, is_base: bool = False
+) -> _Source:
+    def vet(folder: Path) -> None:
+        """The weights are not here yet, so they are taken to be as small as they can be."""
+        checkpoint.read_architecture(folder, name).placement(name, torch.bfloat16, device)
+
+    folder, commit = hub.resolve(name, revision, vet)
+    announce(f"Loading {name}")
+    tokenizer = partial(checkpoint.read_tokenizer, folder, name)
+    if (stated := wrappers.base_of(folder, name)) is None:
+        architecture = checkpoint.read_architecture(folder, name)
+        network = partial(checkpoint.read_network, folder, name, architecture, device=device)
+        return _Source(network, name, commit, tokenizer, (folder.resolve(),))
+    if is_base:
+        raise HeadsmithError(f"{name} is an adapter too. Merge it into its own base first.")
+    try:
+        base = _stored(*stated, device, is_base=True)
+    except HeadsmithError as error:
+        raise type(error)(
+            f"{name} is an adapter, and its base cannot be loaded. {error}"
+        ) from error
+    adapted = wrappers.with_adapter(base.network(None), folder, name)
+    merged, kind = wrappers.unwrapped(adapted), wrappers.adapter_kind(adapted) or "PEFT"
+    return _Source(
+        partial(copies.private_copy, merged, name, device=None),
+        name,
+        commit,
+        lambda: tokenizer() or base.tokenizer(),
+        (folder.resolve(), *base.folders),
+        AdapterRecord(kind=kind, base=base.name, base_commit=base.commit),
+    )
+
+
+def _loaded(source: Any, revision: str | None, device: torch.device | None) -> _Source:
+    plain, kind = wrappers.unwrapped(source), wrappers.adapter_kind(source)
+    copies.require_transformers_model(plain, revision)
+    name = plain.name_or_path or type(plain).__name__
+    commit = copies.commit_of(wrappers.unwrapped(source, merge=False) if kind else plain)
+    network = partial(copies.private_copy, plain, name, device=device)
+    tokenizer = partial(copies.own_tokenizer, plain.name_or_path, commit)
+    if kind is None:
+        return _Source(network, name, commit, tokenizer)
+    adapter = AdapterRecord(kind=kind, base=name, base_commit=commit)
+    return _Source(network, f"{name} with an adapter", None, tokenizer, (), adapter)
+
+
 class Kept:
     """A model held between calls. Its weights share memory with the caller's, or with a file."""
 
@@ -84,15 +127,16 @@ class Kept:
         self.seen = self._state()
 
     def _state(self) -> Any:
-        if self.model.folder is None:
+        if not self.model.folders:
             return copies.state_of(self.source)
-        files = [*self.model.folder.glob("*.safetensors"), *self.model.folder.glob("*.bin")]
+        kinds = ("*.safetensors", "*.bin")
+        files = [file for home in self.model.folders for kind in kinds for file in home.glob(kind)]
         return {s.st_ino: (s.st_size, s.st_mtime_ns) for s in map(Path.stat, files)}
 
     def current(self) -> Model:
         """The caller's model is taken as it is now. A file's is as it was, or is refused."""
         state = self._state()
-        if self.model.folder is None:
+        if not self.model.folders:
             if state != self.seen:
                 self.model = open_model(self.source, self.model.vocabulary.tokenizer, *self.options)
                 self.seen = state
@@ -108,14 +152,14 @@ class Kept:
 class Lineage:
     """What one checkpoint has settled for the others of its run."""
 
-    architecture: Architecture
+    architecture: Architecture | None  # none for adapters
     vocabulary: Vocabulary
     shortcuts: dict[str, Any]
     size: int  # of the weights in memory, in bytes
 
     @classmethod
     def of(cls, model: Model, folder: Path) -> "Lineage":
-        architecture = checkpoint.read_architecture(folder, model.name)
+        architecture = None if model.adapter else checkpoint.read_architecture(folder, model.name)
         size = sum(stored(weight).nbytes for weight in model.network.parameters())
         shortcuts = {n: getattr(model.anatomy, n) for n in ("resumes", "skips_parts", "chunks")}
         return cls(architecture, model.vocabulary, shortcuts, size)
@@ -123,7 +167,8 @@ class Lineage:
     def open(self, folder: Path, device: str | None, dtype: str | None) -> Model:
         """Only the weights are read, unless the config differs or the precision needs proving."""
         name, tokenizer = str(folder), self.vocabulary.tokenizer
-        if precision_of(dtype) != torch.float32 or not self.architecture.describes(folder):
+        alike = self.architecture and self.architecture.describes(folder)
+        if precision_of(dtype) != torch.float32 or not (self.architecture and alike):
             return open_model(folder, tokenizer, None, device, dtype)
         target = devices.choose_device(device)
         network = checkpoint.read_network(folder, name, self.architecture, None, target)

@@ -40,9 +40,13 @@ class Model:
         name: str,
         revision: str | None = None,
         commit: str | None = None,
-        folder: Path | None = None,
+        folders: tuple[Path, ...] = (),
+        adapter: AdapterRecord | None = None,
     ) -> None:
-        self.folder = folder and folder.resolve()  # none for a model that the caller loaded
+        self.folders, self.adapter = (
+            folders,
+            adapter,
+        )  # no folders for a model that the caller loaded
         self.anatomy, self.name, self.revision, self.commit = anatomy, name, revision, commit
         self.network, self.config, self.blocks = anatomy.network, anatomy.config, anatomy.blocks
         self.unembedding, embedding = anatomy.unembedding, anatomy.embedding.weight
@@ -54,7 +58,6 @@ class Model:
         self.attending = [layer for layer, block in enumerate(self.blocks) if block.attention]
         self.width = affine(self.blocks[self.attending[0]].output, self.device)[0].shape[1]
         self.context = context_of(self.config)
-        self.adapter: AdapterRecord | None = None
         # Both are settled by `checks.prove_weights`.
         self.proved: tuple[Layout, int] | None = None  # on sequences up to this length
         self.unproved: str | None = None  # why not

@@ -175,13 +175,13 @@ class Pass(Hooked):
         if layer == self.plan.stop:
             stop(None)
 
-    def _z(self, layer: int, _: nn.Module, args: Any) -> tuple[Tensor] | None:
+    def _z(self, layer: int, _: nn.Module, args: Any) -> tuple[Any, ...] | None:
         z = args[0].unflatten(-1, (self.anatomy.heads, -1))
         if self.plan.record:
             self.plan.record.z[layer] = self._keep(z)
         if edit := self.plan.edits.get(layer):
             edited = edit(z.to(self.device, torch.float32), self._keep(self.stream))
-            return (edited.flatten(2).to(z),)
+            return edited.flatten(2).to(z), *args[1:]
         return None
 
     def _pattern(self, layer: int, _: nn.Module, __: Any, output: Any) -> None:

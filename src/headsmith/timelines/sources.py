@@ -80,7 +80,7 @@ def _in_folder(folder: Path, revisions: Sequence[str] | None) -> TrainingRun:
         for path in sorted(folder.iterdir())
         if path.is_dir()
         and not path.name.startswith(".")
-        and (_STEP.fullmatch(path.name) or (path / "config.json").exists())
+        and (_STEP.fullmatch(path.name) or hub.holds_model(path))
     }
     steps, notes = _across_stages({name: n for name, n in stated.items() if n is not None})
     if not steps:
@@ -93,7 +93,7 @@ def _in_folder(folder: Path, revisions: Sequence[str] | None) -> TrainingRun:
     first = {steps[n]: n for n in sorted(names, key=len, reverse=True) if n in steps}
     first |= {steps[name]: name for name in names if _STEP.fullmatch(name)}
     placed = list(first.values())
-    itself = ["."] if not revisions and (folder / "config.json").exists() else []
+    itself = ["."] if not revisions and hub.holds_model(folder) else []
     return TrainingRun(
         _in_order([Checkpoint(steps[name], name, place, True) for name in placed], names),
         sorted(set(steps.values())),
