@@ -5,6 +5,7 @@ from functools import cache
 import pytest
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
+from shrinking import shrunk
 from tiny import tiny
 from typer.testing import CliRunner
 
@@ -126,14 +127,18 @@ def results(toy, planted, rich_finding, trained, timeline, grafted):
         "graft": grafted,
         "train": trained,
         "timeline": timeline,
+        "compare": headsmith.compare(toy, planted(noise=0.5).out, rich_finding, tiny("mamba")),
+        "unread": headsmith.find(shrunk("doge"), previous="0.1", induction="2.3", sequences=4),
     }
 
 
 TOYS = ["own toy", "built toy", "toy file"]
-MODELS = ["find", "absent", "named", "other", "scan", "ablate", "each", "real trace"]
+MODELS = ["find", "absent", "named", "other", "scan", "ablate", "each", "real trace", "unread"]
 
 
-@pytest.fixture(params=[*MODELS, "trace", "hard", "build", "graft", "train", "timeline", *TOYS])
+@pytest.fixture(
+    params=[*MODELS, "trace", "hard", "build", "graft", "train", "timeline", "compare", *TOYS]
+)
 def any_result(request, results):
     return results[request.param]
 

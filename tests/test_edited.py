@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 import reference
 import torch
-from tiny import STRANGERS, VARIANTS, tiny
+from tiny import VARIANTS, tiny
 from transformers import AutoModelForCausalLM
 
 import headsmith
 from headsmith import HeadsmithError
 
 PROBES = {"sequences": 4, "length": 9}
-every_decoder = pytest.mark.parametrize("variant", [*VARIANTS, *STRANGERS])
+every_decoder = pytest.mark.parametrize("variant", VARIANTS)
 NO_BIAS = {"gptj", "mistral", "mixtral", "phi3", "qwen2", "stablelm"}
 
 

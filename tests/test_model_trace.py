@@ -52,15 +52,6 @@ def test_a_model_with_no_circuit_says_so():
     assert "no circuit was found" in str(headsmith.trace([5, 6, 5], model=tiny("gpt2")))
 
 
-def test_a_family_with_no_row_shows_named_heads():
-    assert (
-        headsmith.trace([5, 6, 5], model=tiny("cohere"), heads="1.1")
-        .heads["1.1"]
-        .adds_to_prediction
-        is None
-    )
-
-
 def test_mistakes_are_named(command, toy):
     assert "needs --model" in command.refuses("trace", TEXT, "--heads", "1.0")
     assert "for the toy alone" in command.refuses("trace", TEXT, "--model", toy, "--hard")

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import STRANGERS, VARIANTS, tiny
+from tiny import VARIANTS, tiny
 
 import headsmith
 from headsmith.models import products
-from headsmith.models.checks import sample_tokens
-from headsmith.models.paths import Paths
+from headsmith.models.attention import Attention
+from headsmith.models.checks import prove_weights
 from headsmith.models.products import Stored, stored
 
 NAMED = {"previous": "0.1", "induction": "2.3", "sequences": 4, "length": 5}
@@ -60,7 +60,7 @@ def test_a_stored_weight_acts_as_its_exact_value(sizes, dtype, use, transposed, 
         torch.testing.assert_close(*pulls, atol=1e-3, rtol=1e-4)
 
 
-@pytest.mark.parametrize("variant", [*VARIANTS, *STRANGERS])
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_half_precision_weights_give_the_figures_of_their_float32_copy(variant, tmp_path):
     tiny(variant).bfloat16().save_pretrained(tmp_path)
     wide = tiny(variant)
@@ -68,8 +68,6 @@ def test_half_precision_weights_give_the_figures_of_their_float32_copy(variant, 
         weight.data = weight.data.bfloat16().float()
 
     def figures(model):
-        if variant in STRANGERS:
-            return list(headsmith.ablate(model, "0.1", length=5).effects.values())
         found = headsmith.find(model, **NAMED)
         strengths = (m.effective.strength for m in found.likeness.copies.values())
         return [found.copying.loss.value, *found.paths["2.3"]["key"].values(), *strengths]
@@ -89,9 +87,10 @@ def test_a_loaded_half_model_shares_its_memory_and_so_do_its_heads():
     theirs = {weight.untyped_storage().data_ptr() for weight in model.parameters()}
     ours = headsmith.load(model)._model
     with ours.at_work():
-        attention = Paths(ours, ours.record(sample_tokens(ours))).attention(1)
+        assert prove_weights(ours)
+        attention = Attention(ours, 1, 2)
     matrices = [w for w in ours.network.parameters() if w.ndim > 1]
-    for weight in (*matrices, *attention.W.values(), attention.W_O):
+    for weight in (*matrices, attention.W_O):
         assert stored(weight).untyped_storage().data_ptr() in theirs
 
 

@@ -4,6 +4,7 @@ import json
 import zipfile
 from pathlib import Path
 
+import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -79,6 +80,7 @@ def documents(toy, toy_finding, planted, trained, timeline, grafted):
     text = "kiwi owl fox kiwi owl fox"
     results = [toy_finding, planted(), trained, timeline, grafted, headsmith.trace(weights=True)]
     results += [headsmith.trace(text, model=toy), headsmith.ablate(toy, each=True, text=text)]
+    results.append(headsmith.compare(toy_finding, toy_finding))
     return [(result.to_json(), list(places(result.to_dict()))[1:]) for result in results]
 
 
@@ -119,7 +121,7 @@ def test_results_saved_by_the_first_release_open_whole(tmp_path):
     with zipfile.ZipFile(Path(__file__).with_name("format_1.zip")) as archive:
         archive.extractall(tmp_path)
     results = {path: headsmith.report(path) for path in tmp_path.glob("*.json")}
-    assert {result.kind for result in results.values()} == set(KINDS) - {"toy"}
+    assert {result.kind for result in results.values()} == set(KINDS) - {"toy", "compare"}
     for path, result in results.items():
         old = json.loads(path.read_text("utf-8").replace('"format":1', '"format":2'))
         assert within(old, result.to_dict())
@@ -127,3 +129,25 @@ def test_results_saved_by_the_first_release_open_whole(tmp_path):
         assert ("saved in format 1" in str(result)) == (result.kind in ("find", "timeline"))
         assert result.to_html().endswith("</html>")
     assert "mean over the probes" in str(results[tmp_path / "model_trace.json"])
+
+
+def test_a_program_written_for_the_first_release_still_runs(toy, trained, tmp_path):
+    """Every call that its manual and its notebook show, and one of each other function."""
+    assert headsmith.trace("banana apple cherry banana", gains=(3, 2, 1)).prediction == "apple"
+    model = headsmith.load(toy)
+    assert model.pattern("kiwi owl fox kiwi", "1.0")[-1].argmax() == 2
+    assert model.tokens("kiwi owl") == ["<s>", "kiwi", "owl"]
+    assert model.weights("1.0").W_Q.ndim == 2
+    found = headsmith.find(model, seed=1)
+    assert found.circuit.induction_heads == ["1.0"]
+    match = found.matrices.match["0.0>1.0"]
+    assert pandas.DataFrame(match.values, match.rows, match.columns).iloc[:6, :6].shape == (6, 6)
+    assert found.figures()["circuit"].data and found.figures()["copy: all"].data
+    edges = pandas.DataFrame(found.tables()["edges"])
+    assert edges[edges.input == "key"].nlargest(5, "effect")["from"].iloc[0] == "0.0"
+    assert headsmith.read(found.save(tmp_path / "found.json")).to_dict() == found.to_dict()
+    assert headsmith.trace("kiwi owl kiwi", model=model, circuit=found).prediction == "owl"
+    assert headsmith.scan(model, text="kiwi owl kiwi").heads["1.0"].induction > 0.9
+    assert headsmith.ablate(model, ["1.0"], each=True, method="resample").effects["1.0"] > 1
+    assert headsmith.graft(model, tmp_path / "out", part="shift").shift["0.0"] > 0.9
+    assert headsmith.timeline(trained.out, refine=True, scores_only=True).transition

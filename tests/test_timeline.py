@@ -9,7 +9,6 @@ import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -22,10 +21,10 @@ from transformers import AutoModelForCausalLM
 import headsmith
 from headsmith.models import devices, hub
 from headsmith.results.timeline import Point
-from headsmith.timelines import measuring
-from headsmith.timelines.runners import task_needs
-from headsmith.timelines.sources import find_run
-from headsmith.timelines.transition import course_of
+from headsmith.sweeps import measuring
+from headsmith.sweeps.cluster import on_a_worker, task_needs
+from headsmith.sweeps.sources import find_run
+from headsmith.sweeps.transition import course_of
 
 RAY_OFFLINE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
@@ -172,9 +171,8 @@ def test_a_machines_fault_is_not_a_missing_checkpoint(trained, monkeypatch, afte
 
 def test_a_ray_task_asks_for_memory_and_takes_the_card_that_it_is_given():
     def needs(device, nodes):
-        settings = measuring.RunSettings(None, None, SimpleNamespace(size=4e9), None, device, None)
-        asked, for_worker = task_needs(settings, nodes)
-        return asked["num_gpus"], asked["memory"], for_worker.device
+        asked = task_needs(4e9, on_a_worker(device), nodes)
+        return asked["num_gpus"], asked["memory"], on_a_worker(device)
 
     plain, with_gpus = {"memory": 64e9}, {"memory": 5e9, "GPU": 2}
     assert needs("cuda:1", [plain, with_gpus]) == (1, 5e9, "cuda")
@@ -307,10 +305,16 @@ def test_ray_gives_the_same_result_though_a_worker_is_killed(trained, timeline, 
                         child.kill()
                         killed += 1
             spread = type(timeline).model_validate(json.load(process.stdout))
+        sources = [trained.out, f"{trained.out}/checkpoint-0", str(tmp_path)]
+        call = [sys.executable, "-m", "headsmith", "compare", *sources, "--ray", address, "--json"]
+        compared = json.loads(subprocess.run(call, env=environment, capture_output=True).stdout)
         head.stdin.close()
     assert killed
     assert figures(spread) == pytest.approx(figures(timeline), abs=1e-4)
     assert spread.summary == timeline.summary
+    here = headsmith.compare(sources).models
+    assert [one["verdict"] for one in compared["models"]] == ["present", "absent", None]
+    assert compared["models"][0]["damage"] == pytest.approx(here[0].damage, abs=1e-4)
 
 
 def test_mistakes_are_named(command, toy, trained):

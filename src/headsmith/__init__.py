@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from headsmith.errors import HeadsmithError
 
 if TYPE_CHECKING:
-    from headsmith.api.following import timeline as timeline
     from headsmith.api.loaded import LoadedModel as LoadedModel
     from headsmith.api.loaded import load as load
     from headsmith.api.make import build as build
@@ -17,6 +16,8 @@ if TYPE_CHECKING:
     from headsmith.api.measure import scan as scan
     from headsmith.api.saved import read as read
     from headsmith.api.saved import report as report
+    from headsmith.api.sweeping import compare as compare
+    from headsmith.api.sweeping import timeline as timeline
     from headsmith.api.tracing import toy as toy
     from headsmith.api.tracing import trace as trace
     from headsmith.handmade.toy import Toy as Toy
@@ -27,13 +28,14 @@ _HOMES = {
     "Toy": "tracing",
     "ablate": "measure",
     "build": "make",
+    "compare": "sweeping",
     "find": "measure",
     "graft": "make",
     "load": "loaded",
     "read": "saved",
     "report": "saved",
     "scan": "measure",
-    "timeline": "following",
+    "timeline": "sweeping",
     "toy": "tracing",
     "train": "make",
     "trace": "tracing",

@@ -1,7 +1,7 @@
 """Progress of long work. Silent unless a listener is installed, as the command line does."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -18,6 +18,12 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def within(subject: str) -> AbstractContextManager[None]:
+    """Each activity inside is announced as being on this subject."""
+    outer = _listener.get() or (lambda *_: None)
+    return listening(lambda activity, *count: outer(f"{subject}: {activity}", *count))
 
 
 def has_listener() -> bool:

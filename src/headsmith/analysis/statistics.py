@@ -1,22 +1,25 @@
 """Means over sequences with 95% intervals."""
 
 import math
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from headsmith.results.base import Estimate
 
-_Z = 1.959964
 
+def t_quantile(freedom: int, tests: int = 1) -> float:
+    """Student's t that any of so many two-sided tests passes 1 time in 20 (Bonferroni).
 
-def t_quantile(freedom: int) -> float:
-    """Student's t at 97.5%: closed forms, then Fisher's expansion (good to 0.2% from 3 on)."""
+    Closed forms, then Fisher's expansion, which for one test is good to 0.2% from 3 on.
+    """
+    tail = 0.025 / tests
     if freedom == 1:
-        return math.tan(0.475 * math.pi)
+        return math.tan((0.5 - tail) * math.pi)
     if freedom == 2:
-        return 0.95 / math.sqrt(2 * 0.975 * 0.025)
-    z = _Z
+        return (1 - 2 * tail) / math.sqrt(2 * tail * (1 - tail))
+    z = NormalDist().inv_cdf(1 - tail)
     terms = (
         (z**3 + z) / 4,
         (5 * z**5 + 16 * z**3 + 3 * z) / 96,

@@ -2,8 +2,3 @@
 
 Each checks what it can before it imports torch, so that a slip is answered at once.
 """
-
-from headsmith.api import display
-from headsmith.results.base import Result
-
-Result.display = display

@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
-from headsmith.api import display
 from headsmith.errors import HeadsmithError
 from headsmith.files import MODEL_FILE, PathLike, check_file, model_files, write_text
 from headsmith.handmade.toy import is_stock
 from headsmith.probes.pools import is_kind
 from headsmith.results.base import Result
+from headsmith.results.comparison import Comparison
 
 if TYPE_CHECKING:
     from headsmith.models.model import Model
@@ -51,15 +51,22 @@ class Outputs:
     save: PathLike | None
     html: PathLike | None
     force: bool
-    source: object = None  # the model or result, which is protected if it is a path
+    source: object = None  # the models or results, which are protected if they are paths
     out: PathLike | None = None
     reads: Mapping[str, object] = field(default_factory=dict)  # by option: protected, and recorded
+    csv: PathLike | None = None
 
     def __post_init__(self) -> None:
-        given = {"--save": self.save, "--html": self.html}
-        paths = [self._checked(name, path) for name, path in given.items() if path is not None]
-        if len(set(paths)) < len(paths):
-            raise HeadsmithError(f"--save and --html are both {self.save}. Give each its own file.")
+        given = {"--save": self.save, "--html": self.html, "--csv": self.csv}
+        taken: dict[Path, str] = {}
+        for option, path in given.items():
+            if (
+                path is not None
+                and (first := taken.setdefault(self._checked(option, path), option)) != option
+            ):
+                raise HeadsmithError(
+                    f"{first} and {option} are both {path}. Give each its own file."
+                )
 
     @property
     def _inputs(self) -> dict[str, str | None]:
@@ -72,7 +79,8 @@ class Outputs:
     def _checked(self, option: str, path: PathLike) -> Path:
         """--force replaces old results, and never what the work depends on."""
         target = check_file(path, force=True)
-        given = filter(None, (_file_named(self.source), *self._inputs.values()))
+        sources = self.source if isinstance(self.source, list) else [self.source]
+        given = filter(None, (*map(_file_named, sources), *self._inputs.values()))
         inputs = {Path("/dev/stdin" if x == "-" else x).expanduser().resolve() for x in given}
         out = None if self.out is None else Path(self.out).expanduser().resolve()
         if target in inputs:
@@ -90,7 +98,9 @@ class Outputs:
         if self.save is not None:
             result.save(self.save, self.force)
         if self.html is not None:
-            write_text(self.html, display.page(result), self.force)
+            write_text(self.html, result.to_html(), self.force)
+        if self.csv is not None:
+            write_text(self.csv, cast(Comparison, result).to_csv(), self.force)
         return result
 
 

@@ -11,6 +11,8 @@ import headsmith
 from headsmith.cli.options import COMMANDS, SHARED
 from headsmith.cli.running import run
 
+_PYTHON_ONLY = ("tokenizer", "more")
+
 
 class _PlainHelp:
     """Typer would show --help as taking a <bool>."""
@@ -73,7 +75,7 @@ def _callback(command: str, with_options: bool) -> Callable[..., None]:
     defaults: dict[str, Any] = {}
     if with_options:
         parameters = signature(getattr(headsmith, command)).parameters
-        defaults = {name: p.default for name, p in parameters.items() if name != "tokenizer"}
+        defaults = {name: p.default for name, p in parameters.items() if name not in _PYTHON_ONLY}
         defaults["json"] = False
     listed = [_parameter(command, name, default) for name, default in defaults.items()]
     call.__signature__ = Signature(listed)  # type: ignore[attr-defined]

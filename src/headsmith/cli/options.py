@@ -33,6 +33,7 @@ SHARED = {
         "model": Option("MODEL", "A Hub id or a local folder.", positional=True),
         "circuit": Option("RESULT.json", "Take the heads from a saved find."),
         "out": Option("DIR", "The folder to write."),
+        "ray": Option("ADDRESS", "Spread the work over this Ray cluster."),
         "toy": Option("NAME|FILE", "Another hand-built circuit; `headsmith toy` lists some."),
     },
     "Probes": {
@@ -64,6 +65,7 @@ SHARED = {
     },
     "Output": {
         "json": flag("Print one JSON document and nothing else."),
+        "csv": Option("FILE", "Write the table for a spreadsheet."),
         "save": Option("FILE", "Write the JSON document."),
         "html": Option("FILE", "Write a page that works offline."),
         "force": flag("Replace outputs that exist."),
@@ -187,7 +189,19 @@ COMMANDS = {
             "refine": flag("Find the transition by bisection."),
             "scores_only": flag("Skip the search and the likeness, which take most of the time."),
             "out": Option("DIR", "Keep progress here, and resume from it."),
-            "ray": Option("ADDRESS", "Spread the work over this Ray cluster."),
+        },
+    ),
+    "compare": Command(
+        "Set models, or saved results of find, side by side.",
+        "EleutherAI/pythia-14m EleutherAI/pythia-70m found.json --html compared.html",
+        {
+            "sources": Option(
+                "SOURCE…",
+                "Hub ids (or ID@REVISION), folders, or files from find --save.",
+                list[str],
+                positional=True,
+            ),
+            "out": Option("DIR", "Keep each model's finding here, and resume from them."),
         },
     ),
     "report": Command(

@@ -11,7 +11,8 @@ import typer
 import headsmith
 from headsmith.errors import HeadsmithError, naming_machine_faults
 
-_KEPT = {"timeline": "The same command resumes.", "train": "Finished checkpoints are kept."}
+_RESUMES = "The same command resumes."
+_KEPT = {"timeline": _RESUMES, "compare": _RESUMES, "train": "Finished checkpoints are kept."}
 
 
 def run(command: str, options: dict[str, Any]) -> None:
@@ -32,7 +33,7 @@ def run(command: str, options: dict[str, Any]) -> None:
     except KeyboardInterrupt:
         kept = _KEPT.get(command, "") if options.get("out") else ""
         _fail(f"Interrupted. {kept}", 130)
-    for option, name in (("save", "result"), ("html", "page")):
+    for option, name in (("save", "result"), ("html", "page"), ("csv", "table")):
         if path := options.get(option):
             print(inert(f"The {name} is in {Path(path).expanduser().resolve()}"), file=sys.stderr)
 

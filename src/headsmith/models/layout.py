@@ -60,14 +60,15 @@ class _Attending(Probe):
         self.inputs: dict[Any, Tensor] = {}
         self.outputs: dict[Any, Tensor] = {}
         self.products: list[tuple[Tensor, Tensor]] = []
-        self.on_product: Callable[[Tensor, Tensor], Any] = self._keep
+        self.on_product: Callable[[Tensor, Tensor], Any] | None = None
         for seed, part in enumerate(block.attention.modules(), start=1):
             if isinstance(part, LINEAR) and part is not block.output:
                 self.outputs[part] = sample_rows(len(affine(part, _home(part))[1]), seed)[rows]
                 self.made_up(part, self.outputs[part])
                 self.before(part, partial(self._note, part))
         self.before(
-            block.attention, lambda _: setattr(self.operations, "on_product", self.on_product)
+            block.attention,
+            lambda _: setattr(self.operations, "on_product", self.on_product or self._keep),
         )
         self.before(block.output, stop)
 

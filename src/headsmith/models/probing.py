@@ -22,6 +22,7 @@ class Probe(Hooked):
     def __init__(self, anatomy: Anatomy, layer: int, stream: Tensor) -> None:
         super().__init__(anatomy)
         self.layer, self.stream, self.operations = layer, stream, Operations()
+        self.callback(vars(self.operations).clear)  # or its callbacks would keep the model alive
 
     def made_up(self, module: nn.Module, values: Tensor) -> None:
         """The module returns these, one row for each sequence, at every position."""

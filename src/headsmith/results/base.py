@@ -4,7 +4,7 @@ import platform
 from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -76,6 +76,12 @@ class ProbeRecord(Record):
     tokens: list[list[int]]
 
 
+def _display() -> Any:
+    from headsmith.views import display
+
+    return display
+
+
 class Result(Record):
     format: Literal[2] = 2
     kind: str
@@ -83,27 +89,25 @@ class Result(Record):
     # By option, the files that were read, as they were named; null for data given in Python.
     inputs: dict[str, str | None] = {}
 
-    display: ClassVar[Any]  # set by `api`: the module that draws results
-
     def __str__(self) -> str:
-        return str(self.display.text(self))
+        return str(_display().text(self))
 
     __repr__ = __str__  # the default would print every number
 
     def _repr_html_(self) -> str:
-        return str(self.display.in_notebook(self))
+        return str(_display().in_notebook(self))
 
     def to_html(self) -> str:
         """The self-contained page."""
-        return str(self.display.page(self))
+        return str(_display().page(self))
 
     def figures(self) -> dict[str, Any]:
         """The page's figures by name, as Plotly objects."""
-        return dict(self.display.figures(self))
+        return dict(_display().figures(self))
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:
         """The page's tables by name, as records that `pandas.DataFrame` takes."""
-        return dict(self.display.tables(self))
+        return dict(_display().tables(self))
 
     def to_json(self) -> str:
         return self.model_dump_json()

@@ -11,6 +11,7 @@ from headsmith.files import PathLike
 from headsmith.results.ablation import Ablation
 from headsmith.results.base import FORMAT, Result
 from headsmith.results.build import Build
+from headsmith.results.comparison import Comparison
 from headsmith.results.find import Finding
 from headsmith.results.graft import Graft
 from headsmith.results.model_trace import ModelTrace
@@ -21,7 +22,18 @@ from headsmith.results.train import Training
 
 KINDS: dict[str, type[Result]] = {
     kind.model_fields["kind"].default: kind
-    for kind in (Trace, Scan, Ablation, Finding, Build, Graft, Training, Timeline, ToyFile)
+    for kind in (
+        Trace,
+        Scan,
+        Ablation,
+        Finding,
+        Build,
+        Graft,
+        Training,
+        Timeline,
+        ToyFile,
+        Comparison,
+    )
 }
 
 

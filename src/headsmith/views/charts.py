@@ -196,7 +196,8 @@ def line(name: str, x: Iterable[Any], y: Iterable[Any], index: int | None, **mor
         return trace | {"mode": "lines", "line": {"color": GREY, "dash": "dot"}} | more
     style = {"color": COLOURS[index % len(COLOURS)]}
     marker = {**style, "symbol": _SYMBOLS[index % len(_SYMBOLS)], "size": more.pop("size", 6)}
-    return trace | {"mode": "lines+markers", "line": style, "marker": marker} | more
+    dash = {"dash": "dash"} if index >= len(COLOURS) else {}
+    return trace | {"mode": "lines+markers", "line": style | dash, "marker": marker} | more
 
 
 def lines(series: Mapping[str, Iterable[Any]], x: Sequence[Any], **more: Any) -> list[Spec]:

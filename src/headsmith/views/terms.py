@@ -43,6 +43,12 @@ TERMS = {
     "raw": "With a token's embedding as its input, and not what earlier layers make of it.",
     "OV eigenvalue positivity": "The classical copying score, from weights and raw embeddings "
     "alone: 1 if the head only raises the tokens that it attends to, and −1 if it lowers them.",
+    "best shift": "The highest shift of any previous-token member, and not only the leading one.",
+    "match strength": "The leading induction head's attention on its key at one matching token.",
+    "copy together": "The copy's shape for all induction heads at once, among all tokens.",
+    "ceiling": "The copy's shape for one head of the same size whose V and O are fitted.",
+    "noise": "The change that another seed of the probes could give. It allows for how many are "
+    "tested, so that two equal models differ in none of a table's rows 19 times in 20.",
     "wiped": "The model with the queries and keys of the heads to be grafted set to zero, so that "
     "they attend evenly. It shows how much there is to restore.",
     "prose loss": "The mean loss on ordinary text, in nats.",

@@ -5,7 +5,7 @@ from typing import Any
 
 from headsmith.results.base import ModelResult, Result
 from headsmith.results.model_trace import ModelTrace
-from headsmith.views.accounts import find, making, measures, model_trace, timeline, toy
+from headsmith.views.accounts import comparison, find, making, measures, model_trace, timeline, toy
 from headsmith.views.document import Document, Prose, Section
 from headsmith.views.text import listed
 
@@ -18,6 +18,7 @@ _BY_KIND: dict[str, Callable[[Any], Document]] = {
     "build": making.of_build,
     "graft": making.of_graft,
     "train": making.of_training,
+    "compare": comparison.of_comparison,
     "timeline": timeline.of_timeline,
 }
 
@@ -32,7 +33,7 @@ def document_of(result: Result) -> Document:
 
 def _cautions(result: Result) -> list[str]:
     """What a reader must know before any figure."""
-    found = []
+    found = list(getattr(result, "unlike", ()))
     if isinstance(result, ModelResult) and result.model.has_tokenizer is False:
         found.append(
             "This model has no tokenizer, so any probes are arbitrary ids, on which a real model "

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from headsmith.errors import HeadsmithError, MachineFault
 from headsmith.models import hub
+from headsmith.sweeps.store import stamp_of
 
 _STEP = re.compile(r"(?:step|checkpoint|ckpt)[-_]?(\d+)")
 _STAGE = re.compile(r"(?:stage|phase)[-_]?(\d+)")
@@ -27,10 +28,7 @@ class Checkpoint:
 
     def stamp(self) -> str:
         """Changes when the checkpoint does, and needs no download."""
-        if self.commit:
-            return self.commit
-        files = sorted(path for path in (Path(self.source) / self.name).iterdir() if path.is_file())
-        return str([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+        return self.commit or stamp_of(Path(self.source) / self.name)
 
     @contextmanager
     def fetched(self, scratch: Path | None, tokenizer: bool = False) -> Iterator[Path]:

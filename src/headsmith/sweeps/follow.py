@@ -11,33 +11,40 @@ from headsmith.models.loading import precision_of
 from headsmith.progress import announce
 from headsmith.results.base import FORMAT, versions_of
 from headsmith.results.timeline import Point, Timeline
-from headsmith.timelines.reference import Reference, Request
-from headsmith.timelines.runners import Runner, in_process, on_ray
-from headsmith.timelines.sources import Checkpoint, TrainingRun, find_run
-from headsmith.timelines.store import Store
-from headsmith.timelines.transition import course_of, formed_from, mark_repeats
+from headsmith.sweeps.cluster import joined
+from headsmith.sweeps.reference import Reference, Request
+from headsmith.sweeps.runners import Runner, in_process, on_ray
+from headsmith.sweeps.sources import Checkpoint, TrainingRun, find_run
+from headsmith.sweeps.store import Slot, slot_in
+from headsmith.sweeps.transition import course_of, formed_from, mark_repeats
 
 
 class Follower:
-    def __init__(
-        self, run: TrainingRun, reference: Reference, store: Store, runner: Runner
-    ) -> None:
-        self.run, self.reference, self.store, self.runner = run, reference, store, runner
+    def __init__(self, run: TrainingRun, reference: Reference, key: object, runner: Runner) -> None:
+        self.run, self.reference, self.key, self.runner = run, reference, key, runner
+        self.slots: dict[str, Slot] = {}
         self.points = {reference.point.name: reference.point}
 
     def open(self, checkpoints: Sequence[Checkpoint]) -> list[Point]:
         waiting = []
         for checkpoint in checkpoints:
             if checkpoint.name not in self.points:
-                if saved := self.store.get(checkpoint):
+                slot = self.slots[checkpoint.name] = self._slot(checkpoint)
+                if saved := slot.get(Point):
                     self._keep(saved)
                 else:
                     waiting.append(checkpoint)
         self.runner(waiting, self.reference.settings, self._finish)
         return [self.points[checkpoint.name] for checkpoint in checkpoints]
 
+    def _slot(self, checkpoint: Checkpoint) -> Slot:
+        if (folder := self.reference.request.out) is None:
+            return Slot()
+        return slot_in(folder, f"step-{checkpoint.step}", self.key, checkpoint, checkpoint.stamp())
+
     def _finish(self, point: Point) -> None:
-        self.store.put(point)
+        if point.status != "missing":  # a gap may be mended
+            self.slots[point.name].put(point)
         self._keep(point)
 
     def _keep(self, point: Point) -> None:
@@ -104,7 +111,9 @@ def follow(request: Request) -> Timeline:
             shutil.rmtree(scratch, ignore_errors=True)  # what a killed run left
             scratch.mkdir(parents=True)
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        runner = stack.enter_context(on_ray(request.ray)) if request.ray else in_process(scratch)
+        runner = (
+            on_ray(stack.enter_context(joined(request.ray))) if request.ray else in_process(scratch)
+        )
         reference = Reference(run, request, scratch)
         subjects, versions = reference.subjects, versions_of()
         model = reference.model
@@ -117,7 +126,7 @@ def follow(request: Request) -> Timeline:
             model.device,
             versions,
         )
-        follower = Follower(run, reference, Store(request.out, key), runner)
+        follower = Follower(run, reference, key, runner)
         if request.refine:
             follower.bisect()
         else:

@@ -1,4 +1,4 @@
-"""How results show themselves. They cannot import views, so this module is handed to them."""
+"""What a result's own methods show. Each medium is imported when it is first needed."""
 
 import html
 from typing import Any

@@ -17,8 +17,8 @@ from headsmith.models.hub import NoWeights
 from headsmith.models.loading import Lineage, open_model
 from headsmith.models.model import Model
 from headsmith.probes.repeats import Settings
-from headsmith.timelines.measuring import EXCERPT, RunSettings, point_of
-from headsmith.timelines.sources import Checkpoint, TrainingRun
+from headsmith.sweeps.measuring import EXCERPT, RunSettings, point_of
+from headsmith.sweeps.sources import Checkpoint, TrainingRun
 
 
 @dataclass(frozen=True, kw_only=True)

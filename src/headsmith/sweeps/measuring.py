@@ -22,7 +22,7 @@ from headsmith.models.loading import Lineage
 from headsmith.probes.repeats import Recipe
 from headsmith.progress import listening
 from headsmith.results.timeline import Point
-from headsmith.timelines.sources import Checkpoint
+from headsmith.sweeps.sources import Checkpoint
 
 EXCERPT = 24  # smaller than `find`'s, since there are three for each of hundreds of checkpoints
 

@@ -1,0 +1,1 @@
+"""One job on many models, here or on Ray, and able to resume: `timeline` and `compare`."""
