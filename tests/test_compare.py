@@ -26,7 +26,7 @@ def test_each_row_has_the_figures_of_find(command, planted, toy, toy_finding, tm
     noisy = planted(**SPREAD).out
     found, saved = headsmith.find(noisy), toy_finding.save(tmp_path / "toy.json")
     first, gap, last = command.json("compare", noisy, tmp_path, saved)["models"]
-    likeness, leader = found.likeness, found.circuit.induction_heads[0]
+    likeness = found.likeness
     wanted = {
         "label": Path(noisy).name,
         "verdict": "present",
@@ -37,7 +37,7 @@ def test_each_row_has_the_figures_of_find(command, planted, toy, toy_finding, tm
         "shift": pytest.approx(likeness.shift[found.circuit.previous_token_heads[0]]),
         "best_shift": pytest.approx(max(likeness.shift.values())),
         "match": found.by_tokens["common"].leading_match,
-        "match_strength": found.by_prefix["1"].induction[leader],
+        "match_strength": max(found.by_prefix["1"].induction.values()),
         "copy_best": max(likeness.copy.values()),
         "copy_together": likeness.copy_together,
         "copy_ceiling": likeness.copy_ceiling,

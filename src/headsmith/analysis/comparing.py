@@ -96,12 +96,19 @@ def _figures(found: Finding) -> dict[str, Measured]:
             estimates |= {"shift": shifts[0], "best_shift": best}
             into = [name for name in match if name.endswith(f">{circuit.induction_heads[0]}")]
             if leading := into and match[into[-1]]:  # their sum comes last
-                estimates |= {"match": leading.shape, "match_strength": leading.strength}
+                estimates["match"] = leading.shape
+    figures = {name: one for name, e in estimates.items() if (one := Measured.of(e))}
     count = len(found.prefix_probes.tokens) if found.prefix_probes else 0
-    return {name: one for name, e in estimates.items() if (one := Measured.of(e))} | {
-        f"by_prefix.{length}": Measured(scores.copy_accuracy, scores.copy_accuracy_ci, count)
-        for length, scores in found.by_prefix.items()
-    }
+    for length, scores in found.by_prefix.items():
+        figures[f"by_prefix.{length}"] = Measured(
+            scores.copy_accuracy, scores.copy_accuracy_ci, count
+        )
+        if length == "1" and circuit.induction_heads:
+            head = max(scores.induction, key=scores.induction.__getitem__)
+            figures["match_strength"] = Measured(
+                scores.induction[head], scores.induction_ci[head], count
+            )
+    return figures
 
 
 def _is_format_1(found: Finding) -> bool:
@@ -221,10 +228,14 @@ def _pair(base: str, first: Finding, other: str, second: Finding) -> Pair:
             ],
         )
 
+    before = _figures(first)
+    for figure, role in (("shift", "previous_token"), ("match", "induction")):
+        if len({str(getattr(found.circuit, f"{role}_heads")[:1]) for found in (first, second)}) > 1:
+            before.pop(figure, None)  # it would tell only that another head leads
     return Pair(
         base=base,
         other=other,
         overlap={role: overlap(role) for role in _ROLES},
-        figures=_changes(_figures(first), _figures(second)),
+        figures=_changes(before, _figures(second)),
         heads=heads,
     )

@@ -50,7 +50,7 @@ class Compared(Record):
     shift: float | None = None  # of the leading previous-token head
     best_shift: float | None = None  # of any of them
     match: float | None = None  # the leading induction head's shape, through all its sources
-    match_strength: float | None = None
+    match_strength: float | None = None  # the most attention of any at one matching token
     copy_best: float | None = None
     copy_together: float | None = None
     copy_ceiling: float | None = None

@@ -44,7 +44,7 @@ TERMS = {
     "OV eigenvalue positivity": "The classical copying score, from weights and raw embeddings "
     "alone: 1 if the head only raises the tokens that it attends to, and −1 if it lowers them.",
     "best shift": "The highest shift of any previous-token member, and not only the leading one.",
-    "match strength": "The leading induction head's attention on its key at one matching token.",
+    "match strength": "The best induction head's attention on its key at one matching token.",
     "copy together": "The copy's shape for all induction heads at once, among all tokens.",
     "ceiling": "The copy's shape for one head of the same size whose V and O are fitted.",
     "noise": "The change that another seed of the probes could give. It allows for how many are "
