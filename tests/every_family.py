@@ -7,7 +7,9 @@ import re
 import sys
 import warnings
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -54,10 +56,11 @@ class Plain:
         layer, number = reference.place(head)
         return reference.scores(self.patterns(probes.tokens)[layer][None], probes, role)[0, number]
 
-    def removing(self, head, tokens):
-        """A hook that gives the head its mean on these tokens."""
-        (layer, number), seen = reference.place(head), []
-        with self.projections[layer].register_forward_pre_hook(lambda _, z: seen.append(z[0])):
+    def removing(self, head, tokens, output=None):
+        """A hook that gives the head, or all of a mixer, its mean on these tokens."""
+        layer, number = (0, slice(None)) if head.startswith("mixer") else reference.place(head)
+        output, seen = output or self.projections[layer], []
+        with output.register_forward_pre_hook(lambda _, z: seen.append(z[0])):
             self.run(tokens)
         mean = seen[0].flatten(0, 1).mean(0).view(self.heads, -1)[number]
 
@@ -66,7 +69,7 @@ class Plain:
             z.unflatten(-1, (self.heads, -1))[..., number, :] = mean
             return z
 
-        return self.projections[layer].register_forward_pre_hook(swap)
+        return output.register_forward_pre_hook(swap)
 
     def loss(self, probes):
         logits = self.run(probes.tokens).logits[:, probes.second_run : -1]
@@ -76,7 +79,9 @@ class Plain:
     def key_edge(self, found, source, target):
         """With every weighted module before the target frozen, and its queries as they were."""
         probes, (layer, _) = found.confirmation, reference.place(target)
-        own = self.projections[reference.place(source)[0]]
+        mixer = source.startswith("mixer")
+        place = int(source.split(".")[mixer])
+        own = self.blocks[place].mamba.out_proj if mixer else self.projections[place]
         frozen = [
             part
             for part in torch.nn.ModuleList(self.blocks[:layer]).modules()
@@ -90,7 +95,7 @@ class Plain:
                 )
             with queries:
                 intact = self.score(probes, target)
-        with self.removing(source, found.probes.tokens), ExitStack() as hooks:
+        with self.removing(source, found.probes.tokens, own), ExitStack() as hooks:
             for part in frozen:
                 hooks.enter_context(part.register_forward_hook(lambda m, *_: outputs[m].pop(0)))
             queries.replaying = True
@@ -140,10 +145,13 @@ def outcome(model_type, **changes):
     except headsmith.HeadsmithError as refusal:
         return "refused", re.sub(r"^.*?model: |\. Use a decoder.*", "", str(refusal))
     plain = Plain(model, layers, shape.heads)
-    patterns = np.stack(list(plain.patterns(found.probes.tokens).values()))
-    for role in ("previous_token", "induction"):
-        got = np.reshape([getattr(h, role) for h in found.heads.values()], patterns.shape[:3:2])
-        np.testing.assert_allclose(got, reference.scores(patterns, found.probes, role), atol=1e-5)
+    long = headsmith.scan(model, sequences=1, length=130)  # which may run in chunks
+    for result in (found, long):
+        patterns = np.stack(list(plain.patterns(result.probes.tokens).values()))
+        for role in ("previous_token", "induction"):
+            got = np.reshape([getattr(h, role) for h in result.heads.values()], (len(layers), -1))
+            wanted = reference.scores(patterns, result.probes, role)
+            np.testing.assert_allclose(got, wanted, atol=1e-5)
     for head in (source, target):
         intact = plain.loss(found.probes)
         with plain.removing(head, found.probes.tokens):
@@ -181,12 +189,17 @@ def table(outcomes):
     )
 
 
-if __name__ == "__main__":
+def _start_worker():
     transformers.logging.set_verbosity_error()
-    outcomes = {}
-    for name in sys.argv[1:] or TYPES:
-        outcomes[name] = outcome(name)
-        print(name, *outcomes[name], flush=True)
+    torch.set_num_threads(1)
+
+
+if __name__ == "__main__":
+    names, outcomes = sys.argv[1:] or TYPES, {}
+    with ProcessPoolExecutor(None, get_context("spawn"), _start_worker) as pool:
+        for name, found in zip(names, pool.map(outcome, names), strict=True):
+            outcomes[name] = found
+            print(name, *found, flush=True)
     if not sys.argv[1:]:
         page = Path(__file__).parents[1] / "docs" / "models.md"
         before, after = re.split(

@@ -51,6 +51,13 @@ def _alternating(other, attention="full_attention"):
 _OWN = {
     "bamba": {"attn_layer_indices": [1, 3]},
     "dots1": {"n_shared_experts": 1},
+    "falcon_h1": {
+        "attention_in_multiplier": 1.2,
+        "attention_out_multiplier": 0.7,
+        "key_multiplier": 0.6,
+        "ssm_out_multiplier": 1.9,
+        "lm_head_multiplier": 0.4,
+    },
     "gpt_neo": {"attention_types": [[["global", "local"], LAYERS // 2]]},
     "granitemoehybrid": {"layer_types": _alternating("mamba", "attention")},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
@@ -98,4 +105,7 @@ def shrunk(model_type, attention=None, seed=0, **changes):
     for parameter in model.parameters():
         noise = torch.randn_like(parameter, dtype=torch.float32)
         parameter.data = parameter.data + 0.3 * noise if parameter.ndim <= 1 else 0.13 * noise
+    for name, buffer in model.named_buffers():
+        if name.endswith("layer_scalar"):
+            buffer.uniform_(0.5, 0.9)
     return model.requires_grad_(False)

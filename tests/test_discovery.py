@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from every_family import outcome
+from every_family import Plain, outcome
 from hypothesis import given
 from hypothesis import strategies as st
 from shrinking import shrunk
@@ -11,8 +11,15 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import headsmith
 from headsmith import HeadsmithError
+from headsmith.analysis.direct import Readout
+from headsmith.analysis.experiment import run_experiment
+from headsmith.analysis.wiring import Readers
+from headsmith.heads import Head
 from headsmith.models import layout
+from headsmith.models.checks import prove_weights
+from headsmith.models.intervention import Intervention
 from headsmith.models.norms import fit_norm, sample_rows
+from headsmith.probes.repeats import Settings
 
 WHOLE = (
     "codegen cohere deepseek_v3 falcon_h1 gemma4_text glm4 gpt_bigcode lfm2 llama4_text mpt olmoe "
@@ -63,6 +70,41 @@ def test_the_proof_sees_what_happens_only_far_into_a_sequence():
     model = headsmith.load(shrunk("llama4_text", floor_scale=150, attn_scale=3.0))
     assert headsmith.find(model, sequences=4).unread_weights is None
     assert "cannot be rebuilt" in headsmith.find(model, sequences=4, length=90).unread_weights
+    assert headsmith.find(model, sequences=4).unread_weights is None
+
+
+def test_a_mixers_edge_equals_plain_transformers():
+    model = shrunk("falcon_h1", "eager")
+    found = headsmith.find(model, previous="0.1", induction="3.2", sequences=4, length=11)
+    wanted = Plain(model, range(4), 4).key_edge(found, "mixer.1", "3.2")
+    assert found.paths["3.2"]["key"]["mixer.1"] == pytest.approx(wanted, rel=5e-3)
+
+
+@pytest.mark.parametrize("model_type", ["qwen3_5_text", "gemma4_text", "deepseek_v3"])
+def test_what_is_worked_out_from_values_keeps_gates_and_norms(model_type):
+    model = headsmith.load(shrunk(model_type))._model
+    with model.at_work():
+        assert prove_weights(model)
+        experiment = run_experiment(model, Settings().fitted(model.vocabulary, 64).draw())
+        probes, paths = next(experiment.paths())
+        rows, mean, z = probes.queries("induction"), experiment.means.z[3], paths.recording.z[3]
+        readers = Readers(paths, 3, [2], rows, probes.keys("induction")[:, rows])
+        readers.add_values(readout := Readout(paths, probes.targets, probes.scored), mean)
+        wanted = readout.effects(3, mean).sum(1)[:, [2]]  # from the model's own z
+        torch.testing.assert_close(readers.intact["value"], wanted, atol=1e-4, rtol=1e-3)
+        ideal = Intervention(hand_built=frozenset({(Head(3, 2), "induction")}))
+        edited = ideal.pattern_edits(paths, probes.task().key_of)[3](z, paths.recording.stream[3])
+        torch.testing.assert_close(edited[:, 0], z[:, 0], atol=1e-5, rtol=1e-4)  # it has one key
+
+
+def test_gains_that_are_zero_or_nearly_so_hide_nothing():
+    model = tiny("qwen3", "eager")
+    for layer in model.model.layers:
+        layer.self_attn.q_norm.weight[[0, 3]] = torch.tensor([0, 1e-6])
+        layer.self_attn.k_norm.weight[6] = 0
+    found = headsmith.find(model, previous="0.1", induction="2.3", sequences=4, length=11)
+    wanted = Plain(model, range(3), 6).key_edge(found, "0.1", "2.3")
+    assert found.paths["2.3"]["key"]["0.1"] == pytest.approx(wanted, rel=2e-3)
 
 
 @given(

@@ -28,7 +28,7 @@ _BESIDE_PROMPTS = 48  # of a sweep for the prompts' sake, the heads that also go
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class AblationRequest:
     heads: Sequence[Head]
     each: bool
     method: Method
@@ -58,7 +58,11 @@ def heads_of(found: Finding, model: Model, each: bool) -> list[Head]:
 
 
 def ablate(
-    model: Model, recipe: Recipe, request: Request, corpus: Corpus | None, prompts: Prompts | None
+    model: Model,
+    recipe: Recipe,
+    request: AblationRequest,
+    corpus: Corpus | None,
+    prompts: Prompts | None,
 ) -> Ablation:
     heads, scale, zero = request.heads, request.scale, request.method == "zero"
     if request.out and not zero:

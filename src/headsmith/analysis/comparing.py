@@ -10,7 +10,7 @@ from headsmith.analysis.statistics import t_quantile
 from headsmith.errors import HeadsmithError
 from headsmith.heads import parse_head
 from headsmith.results.base import Estimate, versions_of
-from headsmith.results.comparison import Change, Compared, Comparison, Member, Overlap, Pair
+from headsmith.results.comparison import Change, Compared, Comparison, Member, Membership, Pair
 from headsmith.results.find import Finding
 
 _SETTINGS = {
@@ -214,11 +214,11 @@ def _pair(base: str, first: Finding, other: str, second: Finding) -> Pair:
     for (head, measure), change in _changes(_of_heads(first), _of_heads(second)).items():
         heads.setdefault(head, {})[measure] = change
 
-    def overlap(role: str) -> Overlap:
+    def overlap(role: str) -> Membership:
         old, new = (getattr(found.circuit, f"{role}_heads") for found in (first, second))
         shared = [head for head in old if head in new]
         lost, gained = ([head for head in own if head not in shared] for own in (old, new))
-        return Overlap(
+        return Membership(
             shared=shared,
             lost=lost,
             gained=gained,

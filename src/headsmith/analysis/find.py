@@ -8,8 +8,8 @@ from typing import Any, cast
 from headsmith.analysis import scope
 from headsmith.analysis.attribution import Guesses
 from headsmith.analysis.engine import Removal
-from headsmith.analysis.likeness.comparison import Comparison
-from headsmith.analysis.likeness.summary import compare
+from headsmith.analysis.likeness.summary import likeness_of
+from headsmith.analysis.likeness.trained import TrainedMatrices
 from headsmith.analysis.prefixes import PrefixStudy, study_prefixes
 from headsmith.analysis.prompting import prompt_baseline, study_prompts
 from headsmith.analysis.scan import copying, scored
@@ -51,7 +51,9 @@ def find(
     del search  # and with it the fresh probes' activations, before likeness needs the room
     likeness, kinds, matrices = None, dict[str, KindScores](), None
     if model.proved:
-        likeness, kinds, matrices = compare(Comparison(experiment, recipe, subjects), strengths)
+        likeness, kinds, matrices = likeness_of(
+            TrainedMatrices(experiment, recipe, subjects), strengths
+        )
     finding = Finding(
         **scored(experiment, recipe),
         **proved,

@@ -79,8 +79,10 @@ def trace_model(
             name(token): float(values[token]) for token in sorted(shown, key=lambda t: -values[t])
         }
 
+    readable = prove_weights(model, len(ids))
+
     def adds(token: int | None) -> dict[Head, float]:
-        if token is None or not prove_weights(model, len(ids)):
+        if token is None or not readable:
             return {}
         readout = Readout(Paths(model, recording), np.array([[token]]), slice(-1, None))
         return {h: float(readout.effects(h.layer, means[h.layer])[0, 0, h.number]) for h in roles}

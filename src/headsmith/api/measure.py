@@ -104,13 +104,13 @@ def ablate(
         )
     data = OwnData(text, field, window, prompts)
     with opened(model, tokenizer, revision, device, dtype) as ready, data.tokenized(ready) as own:
-        from headsmith.analysis.ablation import Request, heads_of
+        from headsmith.analysis.ablation import AblationRequest, heads_of
         from headsmith.analysis.ablation import ablate as run
 
         if folder:
             require_own_folder(folder, ready)
         chosen = heads_of(found, ready, each) if found else ready.parse_heads(named)
-        request = Request(
+        request = AblationRequest(
             heads=chosen,
             each=each,
             method=cast(Method, method),

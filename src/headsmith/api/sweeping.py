@@ -51,9 +51,9 @@ def timeline(
     names = [name for item in given for name in re.findall(r"[^,\s]+", item)] or None
     with working():
         from headsmith.sweeps.follow import follow
-        from headsmith.sweeps.reference import Request
+        from headsmith.sweeps.reference import TimelineRequest
 
-        request = Request(
+        request = TimelineRequest(
             source=os.fspath(source),
             revisions=names,
             refine=refine,

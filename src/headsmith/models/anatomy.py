@@ -52,7 +52,7 @@ class Anatomy:
     # Ways to save time or memory, which `checks` turns on once they have changed no result.
     resumes: bool = False  # a run can start from a recorded stream
     skips_parts: bool = False
-    chunks: bool = False  # attention can run a few queries at a time
+    chunk: int | None = None  # how many queries attention runs at a time, on long sequences
 
     @property
     def config(self) -> Any:

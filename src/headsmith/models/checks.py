@@ -1,6 +1,6 @@
 """Prove on the model itself that its anatomy and layout mean what they are taken to."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -129,15 +129,48 @@ def check_hooks(model: Model) -> None:
             raise Unexplained("its attention weights are not shares of 1")
         _check_ends(model, tokens, hidden, recording)
         _check_slices(model, tokens)
-    plain = model.anatomy
-    for skips_parts in (True, False) if plain.chained else ():
-        model.anatomy = replace(plain, resumes=True, skips_parts=skips_parts)
-        with suppress(Unexplained, MachineFault), _unfamiliar():
-            _check_shortcuts(model, tokens, recording)
+    for skips_parts in (True, False) if model.anatomy.chained else ():
+        shortcut = replace(model.anatomy, resumes=True, skips_parts=skips_parts)
+        if _keep_if_harmless(model, shortcut, lambda: _resumes_alike(model, tokens, recording)):
             break
-        model.anatomy = plain
-    attentions = (block.attention for block in model.blocks if block.attention)
-    model.anatomy = replace(model.anatomy, chunks=all(map(chunked.can_chunk, attentions)))
+    shortcut = replace(model.anatomy, chunk=chunked.TRIAL_QUERIES)
+    if _keep_if_harmless(model, shortcut, lambda: _chunks_alike(model, tokens, hidden)):
+        model.anatomy = replace(shortcut, chunk=chunked.QUERIES)
+
+
+def _keep_if_harmless(model: Model, shortcut: Anatomy, is_harmless: Callable[[], bool]) -> bool:
+    plain, model.anatomy = model.anatomy, shortcut
+    with suppress(Unexplained), _unfamiliar():
+        if is_harmless():
+            return True
+    model.anatomy = plain
+    return False
+
+
+def _alike(model: Model, quick: Tensor | None, whole: Tensor) -> bool:
+    assert quick is not None
+    tolerance = 2e-3 if model.dtype == torch.float32 else 0.15
+    return bool((quick - whole).float().norm() <= tolerance * whole.float().norm())
+
+
+def _resumes_alike(model: Model, tokens: np.ndarray, recording: Recording) -> bool:
+    """At the last layer too, where a family that shares keys between layers would miss them."""
+    scored = np.zeros(2, dtype=int), np.array([1, tokens.shape[1] - 1])
+    for layer in {model.attending[len(model.attending) // 2], model.attending[-1]}:
+        edits = {layer: lambda z, _: z.flip(1)}
+        whole = model.run(tokens, Plan(edits))
+        assert whole is not None
+        quick = model.final_state(tokens, scored, Plan(edits, resume=(recording, layer)))
+        if not _alike(model, quick, whole[scored]):
+            return False
+    return True
+
+
+def _chunks_alike(model: Model, tokens: np.ndarray, hidden: Tensor) -> bool:
+    rows: list[int] = []
+    quick = model.run(tokens, Plan(watch=lambda *seen: rows.append(seen[2].shape[2])))
+    every_row = sum(rows) == len(model.attending) * tokens.shape[1]
+    return every_row and max(rows) == chunked.TRIAL_QUERIES and _alike(model, quick, hidden)
 
 
 def _check_ends(model: Model, tokens: np.ndarray, hidden: Tensor, recording: Recording) -> None:
@@ -150,19 +183,6 @@ def _check_ends(model: Model, tokens: np.ndarray, hidden: Tensor, recording: Rec
     _require_close(
         model, product(z, W_O) + b_O, output.forward(z.to(output.weight.device, model.dtype)), fault
     )
-
-
-def _check_shortcuts(model: Model, tokens: np.ndarray, recording: Recording) -> None:
-    """At the last layer too, where a family that shares keys between layers would miss them."""
-    scored = np.zeros(2, dtype=int), np.array([1, tokens.shape[1] - 1])
-    for layer in {model.attending[len(model.attending) // 2], model.attending[-1]}:
-        edits = {layer: lambda z, _: z.flip(1)}
-        whole = model.run(tokens, Plan(edits))
-        assert whole is not None
-        quick = model.final_state(tokens, scored, Plan(edits, resume=(recording, layer)))
-        error = (quick - whole[scored]).float().norm()
-        if not error <= (2e-3 if model.dtype == torch.float32 else 0.15) * quick.float().norm():
-            raise Unexplained
 
 
 def _check_slices(model: Model, tokens: np.ndarray) -> None:
@@ -199,7 +219,8 @@ def prove_weights(model: Model, length: int = 0) -> bool:
     Edges, direct effects and likeness rely on that. If not, `model.unproved` says why.
     """
     length = max(length, _LEAST_PROVED)
-    if model.unproved is None and (model.proved is None or model.proved[1] < length):
+    if model.proved is None or model.proved[1] < length:
+        model.unproved = None
         try:
             with _unfamiliar():
                 layout = (
@@ -238,7 +259,7 @@ def _check_weights(model: Model, tokens: np.ndarray) -> None:
     for layer, real in patterns.items():
         attention, rows = paths.attention(layer), slice(-real.shape[2], None)
         normed = attention.normed(recording.stream[layer])
-        model.layout.samples[layer] = normed[:, rows].clone()
+        model.layout.samples[layer] = normed[:, 1 : 1 + _ROWS].clone()
         values = attention.project("value", normed, numbers)
         terms = float(normed.norm() * attention.folded("value", 0).norm())
         z = attention.gated(real @ values, normed[:, rows], numbers).transpose(1, 2)

@@ -1,49 +1,37 @@
 """A family's own eager attention, a few queries at a time, so that no full pattern exists."""
 
-import inspect
 import sys
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
-NAME = "headsmith_chunked"
-QUERIES = 128
-_SAME_FOR_ALL = {
-    "module",
-    "query",
-    "key",
-    "value",
-    "attention_mask",
-    "scaling",
-    "dropout",
-    "softcap",
-    "kwargs",
-    "_kwargs",
-}
+QUERIES, TRIAL_QUERIES = 128, 2  # at a time: in use, and while `checks` tries it
+_HARMLESS = {"position_ids", "cache_position", "s_aux"}  # tensors that attention need not cut
 
 
-def eager_function(attention: nn.Module) -> Callable[..., tuple[Tensor, Tensor]] | None:
-    return getattr(sys.modules[type(attention).__module__], "eager_attention_forward", None)
-
-
-def can_chunk(attention: nn.Module) -> bool:
-    """Not if it takes anything with a row for each query, other than the mask."""
-    eager = eager_function(attention)
-    return eager is not None and inspect.signature(eager).parameters.keys() <= _SAME_FOR_ALL
+def name_of(queries: int) -> str:
+    return f"headsmith_{queries}_queries"
 
 
 def _attend(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor, **kwargs: Any
+    queries: int,
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor,
+    **kwargs: Any,
 ) -> tuple[Tensor, None]:
-    eager = eager_function(module)
-    assert eager is not None
+    eager = sys.modules[type(module).__module__].eager_attention_forward
+    if any(isinstance(x, Tensor) for name, x in kwargs.items() if name not in _HARMLESS):
+        raise TypeError("It takes more than a mask, such as a sparse choice of keys.")
     outputs = []
-    for start in range(0, query.shape[2], QUERIES):
-        stop = start + QUERIES  # later keys are masked, so they are left out
+    for start in range(0, query.shape[2], queries):
+        stop = start + queries  # later keys are masked, so they are left out
         output, pattern = eager(
             module,
             query[:, :, start:stop],
@@ -58,6 +46,7 @@ def _attend(
     return torch.cat(outputs, dim=1), None
 
 
-AttentionInterface.register(NAME, _attend)
-# Without a mask function under the same name the mask is None, and attention sees the future.
-AttentionMaskInterface.register(NAME, eager_mask)
+for _queries in (QUERIES, TRIAL_QUERIES):
+    AttentionInterface.register(name_of(_queries), partial(_attend, _queries))
+    # Without a mask function under the same name the mask is None, and attention sees the future.
+    AttentionMaskInterface.register(name_of(_queries), eager_mask)

@@ -158,16 +158,20 @@ def _rotary(x: Tensor, device: torch.device) -> Rotary | None:
     units = F.normalize(start, dim=0, eps=1e-30)
     change = x[:, -1] - units * (units * x[:, -1]).sum(0)
     partners = (change.T @ units).abs().argmax(1)
-    turns = change.norm(dim=0) > _TURNS * start.norm(dim=0)
-    turns &= partners[partners] == torch.arange(size)
-    swap = F.one_hot(partners, size).T * (turns & turns[partners])
+    turns, swap = change.norm(dim=0) / start.norm(dim=0).clamp(min=1e-30), torch.zeros(size, size)
+    # A QK-norm's gain can all but silence one of a pair, so the clearer one speaks for both.
+    for one in turns.argsort(descending=True)[: int((turns > _TURNS).sum())].tolist():
+        if (other := int(partners[one])) != one and not swap[[one, other]].any():
+            swap[one, other] = swap[other, one] = 1
+    partners = swap.argmax(0)
     if not swap.any():
         return None
     cos, sin = _tables(x, swap)
     angles = torch.atan2((sin * sin[:, partners]).abs().sqrt(), cos)
     last = len(angles) - 1  # slow planes are read more finely there
     rates = torch.where(angles[1] * last < 3, angles[last] / last, angles[1])
-    (first,) = torch.where(swap.any(0) & (sin[1] + (rates * last < 3) * sin[last] < 0))
+    sines = sin[1] + (rates * last < 3) * sin[last]
+    (first,) = torch.where(swap.any(0) & (sines < sines[partners]))
     first = first[rates[first].argsort(descending=True, stable=True)]
     return Rotary(
         *(y.to(device) for y in (first, partners[first], rates[first].float(), swap.float()))
@@ -199,7 +203,7 @@ class Layout:
             }
             self.routes = [route_of(anatomy, n, width) for n in range(len(anatomy.blocks))]
             self.final_norm = final_norm_of(anatomy, width)
-        alike = entering(anatomy, torch.full((1, 2), 3, device=self.device), positions=True)[0]
+        alike = entering(anatomy, torch.full((1, 2), 2, device=self.device), positions=True)[0]
         self.adds_positions = not torch.allclose(alike[0], alike[1], rtol=1e-4, atol=1e-7)
         self.samples: dict[int, Tensor] = {}  # of each attention's input, from the proof
         self._rotations: dict[tuple[int, int], dict[str, tuple[Tensor, Tensor]]] = {}

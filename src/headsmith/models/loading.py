@@ -31,7 +31,7 @@ def precision_of(dtype: str | torch.dtype | None) -> torch.dtype:
 
 
 @dataclass(frozen=True)
-class _Source:
+class _Origin:
     network: Callable[[torch.dtype | None], Any]  # a new one, in this type or as it is stored
     name: str
     commit: str | None
@@ -73,7 +73,7 @@ def open_model(
 
 def _stored(
     name: str, revision: str | None, device: torch.device, is_base: bool = False
-) -> _Source:
+) -> _Origin:
     def vet(folder: Path) -> None:
         """The weights are not here yet, so they are taken to be as small as they can be."""
         checkpoint.read_architecture(folder, name).placement(name, torch.bfloat16, device)
@@ -84,7 +84,7 @@ def _stored(
     if (stated := wrappers.base_of(folder, name)) is None:
         architecture = checkpoint.read_architecture(folder, name)
         network = partial(checkpoint.read_network, folder, name, architecture, device=device)
-        return _Source(network, name, commit, tokenizer, (folder.resolve(),))
+        return _Origin(network, name, commit, tokenizer, (folder.resolve(),))
     if is_base:
         raise HeadsmithError(f"{name} is an adapter too. Merge it into its own base first.")
     try:
@@ -95,7 +95,7 @@ def _stored(
         ) from error
     adapted = wrappers.with_adapter(base.network(None), folder, name)
     merged, kind = wrappers.unwrapped(adapted), wrappers.adapter_kind(adapted) or "PEFT"
-    return _Source(
+    return _Origin(
         partial(copies.private_copy, merged, name, device=None),
         name,
         commit,
@@ -105,7 +105,7 @@ def _stored(
     )
 
 
-def _loaded(source: Any, revision: str | None, device: torch.device | None) -> _Source:
+def _loaded(source: Any, revision: str | None, device: torch.device | None) -> _Origin:
     plain, kind = wrappers.unwrapped(source), wrappers.adapter_kind(source)
     copies.require_transformers_model(plain, revision)
     name = plain.name_or_path or type(plain).__name__
@@ -113,9 +113,9 @@ def _loaded(source: Any, revision: str | None, device: torch.device | None) -> _
     network = partial(copies.private_copy, plain, name, device=device)
     tokenizer = partial(copies.own_tokenizer, plain.name_or_path, commit)
     if kind is None:
-        return _Source(network, name, commit, tokenizer)
+        return _Origin(network, name, commit, tokenizer)
     adapter = AdapterRecord(kind=kind, base=name, base_commit=commit)
-    return _Source(network, f"{name} with an adapter", None, tokenizer, (), adapter)
+    return _Origin(network, f"{name} with an adapter", None, tokenizer, (), adapter)
 
 
 class Kept:
@@ -161,7 +161,7 @@ class Lineage:
     def of(cls, model: Model, folder: Path) -> "Lineage":
         architecture = None if model.adapter else checkpoint.read_architecture(folder, model.name)
         size = sum(stored(weight).nbytes for weight in model.network.parameters())
-        shortcuts = {n: getattr(model.anatomy, n) for n in ("resumes", "skips_parts", "chunks")}
+        shortcuts = {n: getattr(model.anatomy, n) for n in ("resumes", "skips_parts", "chunk")}
         return cls(architecture, model.vocabulary, shortcuts, size)
 
     def open(self, folder: Path, device: str | None, dtype: str | None) -> Model:

@@ -11,9 +11,11 @@ from headsmith.models.anatomy import Unexplained, affine
 from headsmith.models.norms import LOUD, USUAL, Norm, agree, fit_norm, unless_identity
 from headsmith.models.products import linear, product
 
+_SHOWS = 0.5  # the correlation of a value with the column that it comes from, at the least
+
 
 @dataclass(frozen=True)
-class Term:
+class Columns:
     module: nn.Module
     columns: Tensor  # owner × d_head: a column of the module's output, or -1 for none
     latent: "Projection | None"  # what the module reads, if that is not the layer's input
@@ -23,7 +25,7 @@ class Term:
 class Projection:
     """From what attention reads to one vector for each owner. Heads may share an owner."""
 
-    terms: list[Term]
+    terms: list[Columns]
     owners: list[int]  # of each head
     norm: Norm | None  # its gains are owner × 1 × d_head
     spans_owners: bool  # the norm is over all of them at once
@@ -113,8 +115,12 @@ class Explainer:
 
     def __call__(self, seen: Tensor, what: str, saturates: bool = False) -> Projection:
         """`seen` is sample row × head × d_head."""
-        likeness = product(_unit_columns(seen.flatten(1)).T, self._units).abs_()
-        by_head = [tuple(row) for row in likeness.argmax(1).view(seen.shape[1:]).tolist()]
+        best = product(_unit_columns(seen.flatten(1)).T, self._units).abs_().max(1)
+        likeness, places = (x.view(seen.shape[1:]) for x in best)
+        # A dimension whose gain is zero shows nothing, and is taken to lie with its neighbours.
+        clearest, steps = likeness.argmax(1, keepdim=True), torch.arange(seen.shape[2])
+        beside = (places.gather(1, clearest) + steps - clearest) % self.values.shape[1]
+        by_head = list(map(tuple, torch.where(likeness < _SHOWS, beside, places).tolist()))
         distinct = list(dict.fromkeys(by_head))
         columns, own = torch.tensor(distinct), seen[:, list(map(by_head.index, distinct))]
         largest = own.abs().max()
@@ -143,10 +149,10 @@ class Explainer:
             limit=None if saturates else limit,
         )
 
-    def _term(self, module: nn.Module, columns: Tensor, what: str) -> Term:
+    def _term(self, module: nn.Module, columns: Tensor, what: str) -> Columns:
         x = self.inputs[module]
         direct = x.shape == self.normed.shape and agree(x, self.normed)
-        return Term(module, columns.to(self.device), None if direct else self(x[:, None], what))
+        return Columns(module, columns.to(self.device), None if direct else self(x[:, None], what))
 
 
 def _unit_columns(values: Tensor) -> Tensor:

@@ -62,8 +62,8 @@ class Hooked(ExitStack):
     def forward(self, tokens: Tensor, in_chunks: bool = True) -> Any:
         """What the unembedding would read, or else what the pass was stopped with."""
         anatomy, network = self.anatomy, self.anatomy.network
-        long = in_chunks and anatomy.chunks and tokens.shape[1] > 2 * chunked.QUERIES
-        anatomy.config._attn_implementation = chunked.NAME if long else "eager"
+        chunk = anatomy.chunk if in_chunks and tokens.shape[1] > 2 * (anatomy.chunk or 0) else None
+        anatomy.config._attn_implementation = chunked.name_of(chunk) if chunk else "eager"
         self.before(network.get_output_embeddings(), stop)
         try:
             network(input_ids=tokens, use_cache=False)

@@ -136,6 +136,7 @@ def with_adapter(base: Any, folder: Path, name: str) -> Any:
         raise hub.NoWeights(f"{name} has no {hub.ADAPTER_WEIGHTS[0]}. Save the adapter again.")
     try:
         config: Any = PeftConfig.from_pretrained(str(folder))
+        config.megatron_config = None  # with one, peft imports a module that the file names
         with torch.random.fork_rng(devices=[]):  # it draws weights, which are then replaced
             model: Any = get_peft_model(base, config)
         for part in filter(_is_pefts, model.base_model.model.modules()):

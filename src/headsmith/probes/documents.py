@@ -12,9 +12,9 @@ from headsmith.errors import HeadsmithError
 from headsmith.probes.records import (
     PIECE,
     SUFFIXES,
+    Entry,
     File,
     PlainText,
-    Record,
     existing_file,
     is_chat,
     is_ids,
@@ -29,7 +29,7 @@ _LONGEST_NAME = 260
 
 
 @dataclass(frozen=True)
-class Document:
+class TextDocument:
     """One of: text, a conversation, or token ids."""
 
     number: int
@@ -55,16 +55,16 @@ class TextSource:
             )
         self.name = self.file.name if self.file else "the text"
 
-    def documents(self) -> Iterator[Document]:
+    def documents(self) -> Iterator[TextDocument]:
         contents = self.file.read() if self.file else self._given_records()
         if isinstance(contents, PlainText):
             self._refuse_field(self.name)
-            yield Document(1, _between_words(contents.chunks))
+            yield TextDocument(1, _between_words(contents.chunks))
             return
         for record in contents:
             yield from self._documents_in(record)
 
-    def _given_records(self) -> Iterator[Record]:
+    def _given_records(self) -> Iterator[Entry]:
         values = plain(self.given)
         records = records_of([values] if isinstance(values, str | Mapping) else values, "text")
         opening = list(islice(records, 2))
@@ -81,7 +81,7 @@ class TextSource:
         if self.field:
             raise HeadsmithError(f"{place} has no field or column {self.field!r}. Drop --field.")
 
-    def _documents_in(self, record: Record, outermost: bool = True) -> Iterator[Document]:
+    def _documents_in(self, record: Entry, outermost: bool = True) -> Iterator[TextDocument]:
         """A record is one document, or else an array or a batch of them."""
         value, mask = plain(record.value), None
         if from_field := isinstance(value, Mapping):
@@ -98,7 +98,7 @@ class TextSource:
             for number, (item, its_mask) in enumerate(zip(value, masks, strict=False), start=1):
                 if from_field:
                     item = {self.field or "text": item, "attention_mask": its_mask}
-                inner = Record(number, f"Item {number} of {self.name}", item)
+                inner = Entry(number, f"Item {number} of {self.name}", item)
                 yield from self._documents_in(inner, outermost=False)
         else:
             found = "nothing" if value is None else f"a value of type {type(value).__name__}"
@@ -107,7 +107,7 @@ class TextSource:
                 "messages or token ids."
             )
 
-    def _field_of(self, record: Record) -> Any:
+    def _field_of(self, record: Entry) -> Any:
         fields = record.value
         for wanted in [self.field] if self.field else _FIELDS:
             for name in (name for name in (wanted, *fields) if name in fields):
@@ -131,21 +131,21 @@ def _names_a_file(text: str) -> bool:
     return text == "-" or os.path.exists(path) or bool(one_word or named_like_one)
 
 
-def _document(record: Record, value: Any, mask: Any) -> Document | None:
+def _document(record: Entry, value: Any, mask: Any) -> TextDocument | None:
     if isinstance(value, str):
-        return Document(record.number, _pieces(value))
+        return TextDocument(record.number, _pieces(value))
     if isinstance(value, list) and is_chat(value):
-        return Document(record.number, messages=require_messages(value, record.place))
+        return TextDocument(record.number, messages=require_messages(value, record.place))
     if not isinstance(value, list) or (value and not is_ids(value)):
         return None
     if mask is None:
-        return Document(record.number, ids=value)
+        return TextDocument(record.number, ids=value)
     if not isinstance(mask, list) or len(mask) != len(value):
         raise HeadsmithError(
             f"The attention_mask of {record.place} does not fit its ids. Give one entry for each."
         )
     kept = [token for token, real in zip(value, mask, strict=True) if real]
-    return Document(record.number, ids=kept, unpadded=True)
+    return TextDocument(record.number, ids=kept, unpadded=True)
 
 
 def _pieces(text: str) -> Iterator[str]:

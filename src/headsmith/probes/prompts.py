@@ -6,16 +6,16 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from headsmith.errors import HeadsmithError
 from headsmith.probes.records import (
+    Entry,
     File,
     PlainText,
-    Record,
     existing_file,
     is_chat,
     is_ids,
@@ -25,21 +25,13 @@ from headsmith.probes.records import (
     same_name,
 )
 from headsmith.probes.task import Answers, Task, batches, padded
+from headsmith.probes.windows import Encoder
 
 MOST_PROMPTS, _MOST_BYTES, _MOST_TOKENS = 20_000, 100_000_000, 4096
 _FIELDS = ("prompt", "answer", "wrong", "corrupted", "joined")
 _SHAPE = 'records with a "prompt" and an "answer"'
 _UNSPACED = re.compile("CJK|HIRAGANA|KATAKANA|THAI|LAO|KHMER|MYANMAR|TIBETAN")
 Text = str | list[Any]  # or token ids; a prompt may also be chat messages
-
-
-class Encoder(Protocol):
-    lead: list[int]
-    unknown: int | None
-
-    def body(self, text: Any) -> list[int]: ...
-
-    def chat(self, messages: list[dict[str, Any]], reply: bool = False) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -76,8 +68,8 @@ class PromptSource:
                 "to every prompt or to none, since the two metrics cannot be averaged."
             )
 
-    def _records(self, given: Any) -> Iterator[Record]:
-        contents: PlainText | Iterator[Record]
+    def _records(self, given: Any) -> Iterator[Entry]:
+        contents: PlainText | Iterator[Entry]
         if isinstance(given, str | os.PathLike):
             file = File(existing_file(given), ["prompt"])
             self.name = file.name
@@ -99,7 +91,7 @@ class PromptSource:
             )
 
 
-def _written(record: Record) -> Written:
+def _written(record: Entry) -> Written:
     if not isinstance(record.value, Mapping):
         raise HeadsmithError(f"{record.place} is not a record. Give {_SHAPE}.")
     given = {name: v for key, v in record.value.items() for name in _FIELDS if same_name(key, name)}
@@ -113,7 +105,7 @@ def _written(record: Record) -> Written:
     return Written(record.number, record.place, prompt, answer, wrong, corrupted, joined)
 
 
-def _text(record: Record, name: str, value: Any) -> Text | None:
+def _text(record: Entry, name: str, value: Any) -> Text | None:
     """None for an empty cell, however its table spells that."""
     value = plain(value)
     if value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "[]")):

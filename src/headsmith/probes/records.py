@@ -32,7 +32,7 @@ _COLUMN_NAME = re.compile(r"(\w[\w .:()/-]{0,39})?")  # prose has a space after 
 
 
 @dataclass(frozen=True)
-class Record:
+class Entry:
     number: int  # from 1: the line, or the place in an array
     place: str  # for messages: "Line 3 of a.jsonl"
     value: Any
@@ -90,7 +90,7 @@ class File:
         self.path, self.columns = path, columns
         self.name = path.name if path else "standard input"
 
-    def read(self) -> PlainText | Iterator[Record]:
+    def read(self) -> PlainText | Iterator[Entry]:
         chunks = self._chunks()
         first = next(chunks, "")
         chunks = chain([first], chunks)
@@ -143,7 +143,7 @@ class File:
                 "Save it as JSON Lines, with one record on each line."
             )
 
-    def _json(self, lines: Iterator[str]) -> Iterator[Record]:
+    def _json(self, lines: Iterator[str]) -> Iterator[Entry]:
         filled = ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
         for index, (number, line) in enumerate(filled):
             if index == 0 and line.rstrip().endswith(("[", "{", ",", ":")):
@@ -157,7 +157,7 @@ class File:
             self._require_small(whole.tell())
         return whole.getvalue()
 
-    def _values(self, text: str, line: int) -> Iterator[Record]:
+    def _values(self, text: str, line: int) -> Iterator[Entry]:
         decoder, start, filled = json.JSONDecoder(), 0, re.compile(r"\S")
         first_line_number, counted = line, 0
         while found := filled.search(text, start):
@@ -175,7 +175,7 @@ class File:
                     f"Line {line} of {self.name} is nested too deeply, or holds a huge number. "
                     "Keep only the fields that are needed."
                 ) from error
-            yield Record(line, f"Line {line} of {self.name}", value)
+            yield Entry(line, f"Line {line} of {self.name}", value)
 
     def _header(self, opening: str, certain: bool) -> tuple[int, str] | None:
         """How many lines come before a table's header, and its delimiter; if this is a table."""
@@ -199,7 +199,7 @@ class File:
                     guesses.append((skip, delimiter))
         return next(iter(guesses), None)
 
-    def _table(self, lines: Iterator[str], skip: int, delimiter: str) -> Iterator[Record]:
+    def _table(self, lines: Iterator[str], skip: int, delimiter: str) -> Iterator[Entry]:
         first = next(islice(lines, skip, None))
         spaced = f"{delimiter} " in first  # as typed by hand; otherwise a cell's spaces are its own
         reader = csv.reader(
@@ -227,7 +227,7 @@ class File:
                 )
             if twice := [n for n in self.columns if sum(same_name(h, n) for h in header) > 1]:
                 raise HeadsmithError(f"{self.name} has two columns {twice[0]!r}. Rename one.")
-            yield Record(line, place, dict(zip(header, cells, strict=False)))
+            yield Entry(line, place, dict(zip(header, cells, strict=False)))
 
 
 def _let_go(text: Any) -> None:
@@ -236,9 +236,9 @@ def _let_go(text: Any) -> None:
         text.detach().detach()
 
 
-def records_of(values: Any, name: str) -> Iterator[Record]:
+def records_of(values: Any, name: str) -> Iterator[Entry]:
     """Of Python's own values: a DataFrame's rows, or any iterable's items."""
     if hasattr(values, "columns"):  # iterating would give the columns' names
         values = values.to_dicts() if hasattr(values, "to_dicts") else values.to_dict("records")
     for number, value in enumerate(values, start=1):
-        yield Record(number, f"Item {number} of {name}", value)
+        yield Entry(number, f"Item {number} of {name}", value)

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from headsmith.errors import HeadsmithError, require_range
-from headsmith.probes.documents import Document, TextSource
+from headsmith.probes.documents import TextDocument, TextSource
 from headsmith.probes.matches import matches_in
 from headsmith.probes.task import (
     ROLES,
@@ -35,7 +35,7 @@ class Encoder(Protocol):
 
     def body(self, text: Any) -> list[int]: ...
 
-    def chat(self, messages: list[dict[str, Any]]) -> str: ...
+    def chat(self, messages: list[dict[str, Any]], reply: bool = False) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Corpus:
             )
 
 
-def ids_of(document: Document, vocabulary: Encoder) -> Iterator[list[int]]:
+def ids_of(document: TextDocument, vocabulary: Encoder) -> Iterator[list[int]]:
     if document.ids is not None:
         ids = vocabulary.body(document.ids)
         real = [n for n, i in enumerate(ids) if document.unpadded or i not in vocabulary.padding]
@@ -134,7 +134,7 @@ def ids_of(document: Document, vocabulary: Encoder) -> Iterator[list[int]]:
         before = "a"
 
 
-def _windows(document: Document, vocabulary: Encoder, size: int) -> Iterator[Window]:
+def _windows(document: TextDocument, vocabulary: Encoder, size: int) -> Iterator[Window]:
     held: list[int] = []
     lead = vocabulary.lead
     offset, step = 1 - len(lead), size - len(lead)

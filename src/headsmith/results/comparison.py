@@ -69,7 +69,7 @@ class Change(Record):
     beyond_noise: bool
 
 
-class Overlap(Record):
+class Membership(Record):
     shared: list[str]
     lost: list[str]
     gained: list[str]
@@ -82,7 +82,7 @@ class Pair(Record):
 
     base: str
     other: str
-    overlap: dict[str, Overlap]  # "induction" and "previous_token"
+    overlap: dict[str, Membership]  # "induction" and "previous_token"
     figures: dict[str, Change]
     heads: dict[str, dict[str, Change]]  # by head, then by measure
 

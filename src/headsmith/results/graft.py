@@ -33,7 +33,7 @@ class Trade(Record):
     prose_rise: Estimate  # over the original, window by window
 
 
-class Control(Record):
+class VolumeControl(Record):
     """The trained heads and the grafted ones at several volumes, on the data that judges."""
 
     scales: list[float]
@@ -61,7 +61,7 @@ class Graft(ModelResult):
     original: Standing
     wiped: Standing
     grafted: Standing
-    control: Control | None = None  # format 1 has none
+    control: VolumeControl | None = None  # format 1 has none
     search_sequences: int
     probes: ProbeRecord
     prose: str

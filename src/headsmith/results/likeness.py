@@ -93,7 +93,7 @@ class CopyStep(Record):
     whole_vocabulary: float | None = None  # the effective share, against every token
 
 
-class Block(Record):
+class Subspace(Record):
     dimensions: int
     explained: float | None  # the share of the variance within it, on unseen contexts
     accuracy: float | None  # of reading the token or position from it, on unseen contexts
@@ -110,10 +110,10 @@ class Overlap(Record):
 Shares = dict[str, float]  # by block, and "elsewhere"
 
 
-class Blocks(Record):
+class Subspaces(Record):
     layer: int
     width: int
-    blocks: dict[str, Block]
+    blocks: dict[str, Subspace]
     no_positions: str | None  # why there is no "where I am"
     overlaps: list[Overlap]
     chance: Shares
@@ -201,7 +201,7 @@ class Likeness(Record):
     unrelated: Unrelated
     copies: dict[str, TokenMatrix]
     copy_curve: list[CopyStep]
-    blocks: Blocks
+    blocks: Subspaces
     resting: dict[str, float]
     resting_chance: float
     composition: dict[str, Composition]

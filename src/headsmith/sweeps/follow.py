@@ -12,7 +12,7 @@ from headsmith.progress import announce
 from headsmith.results.base import FORMAT, versions_of
 from headsmith.results.timeline import Point, Timeline
 from headsmith.sweeps.cluster import joined
-from headsmith.sweeps.reference import Reference, Request
+from headsmith.sweeps.reference import Reference, TimelineRequest
 from headsmith.sweeps.runners import Runner, in_process, on_ray
 from headsmith.sweeps.sources import Checkpoint, TrainingRun, find_run
 from headsmith.sweeps.store import Slot, slot_in
@@ -100,7 +100,7 @@ class Follower:
                 )
 
 
-def follow(request: Request) -> Timeline:
+def follow(request: TimelineRequest) -> Timeline:
     precision_of(request.dtype)  # now, or a slip in either would be blamed on a checkpoint
     choose_device(request.device)
     run = find_run(request.source, request.revisions)

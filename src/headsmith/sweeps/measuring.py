@@ -9,9 +9,9 @@ from torch import Tensor
 
 from headsmith.analysis.experiment import Experiment, run_experiment
 from headsmith.analysis.likeness.arrays import excerpt, sample
-from headsmith.analysis.likeness.comparison import Comparison
 from headsmith.analysis.likeness.copying import contest, joined
 from headsmith.analysis.likeness.identities import wins
+from headsmith.analysis.likeness.trained import TrainedMatrices
 from headsmith.analysis.scan import head_scores
 from headsmith.analysis.subjects import Subjects
 from headsmith.errors import HeadsmithError, MachineFault, naming_machine_faults
@@ -79,7 +79,7 @@ def _measure(checkpoint: Checkpoint, folder: Path, settings: RunSettings) -> Poi
 
 def point_of(experiment: Experiment, checkpoint: Checkpoint, settings: RunSettings) -> Point:
     subjects = settings.subjects
-    parts = _likeness(Comparison(experiment, settings.recipe, subjects)) if subjects else {}
+    parts = _likeness(TrainedMatrices(experiment, settings.recipe, subjects)) if subjects else {}
     drawn = partial(sample, seed=settings.recipe.seed, size=EXCERPT)
     return Point(
         step=checkpoint.step,
@@ -100,13 +100,15 @@ def point_of(experiment: Experiment, checkpoint: Checkpoint, settings: RunSettin
     )
 
 
-def _likeness(work: Comparison) -> dict[str, tuple[float, Tensor]]:
+def _likeness(trained: TrainedMatrices) -> dict[str, tuple[float, Tensor]]:
     """The leading head's shift and match, and the copy of all heads together."""
-    shift, matrix = work.shifts[work.subjects.previous[0]]
+    shift, matrix = trained.shifts[trained.subjects.previous[0]]
     parts = {"shift": (shift.score, matrix)}
-    if pairs := work.subjects.pairs:
-        matrix = work.matches(work.inputs)[f"all>{pairs[0][1]}"]
+    if pairs := trained.subjects.pairs:
+        matrix = trained.matches(trained.inputs)[f"all>{pairs[0][1]}"]
         parts["match"] = wins(matrix).mean(), matrix
-    together = joined(work.copiers(work.subjects.induction, work.inputs, work.experiment))
-    won = contest(work.model, [together], work.ids).alone
-    return parts | {"copy": (won.mean(), together.among(work.model, work.ids))}
+    together = joined(
+        trained.copiers(trained.subjects.induction, trained.inputs, trained.experiment)
+    )
+    won = contest(trained.model, [together], trained.ids).alone
+    return parts | {"copy": (won.mean(), together.among(trained.model, trained.ids))}

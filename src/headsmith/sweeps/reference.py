@@ -22,7 +22,7 @@ from headsmith.sweeps.sources import Checkpoint, TrainingRun
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class TimelineRequest:
     source: str
     revisions: list[str] | None
     refine: bool
@@ -36,7 +36,7 @@ class Request:
 
 
 class Reference:
-    def __init__(self, run: TrainingRun, request: Request, scratch: Path | None) -> None:
+    def __init__(self, run: TrainingRun, request: TimelineRequest, scratch: Path | None) -> None:
         self.request, self.tokenizer = request, given_tokenizer(request.tokenizer)
         self.final: set[str] = set()  # fingerprints of the final weights
         if run.main:

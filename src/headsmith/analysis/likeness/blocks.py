@@ -19,7 +19,7 @@ from headsmith.heads import Head
 from headsmith.models.attention import INPUTS
 from headsmith.models.paths import Paths
 from headsmith.models.products import product
-from headsmith.results.likeness import Block, Blocks, Overlap, Shares
+from headsmith.results.likeness import Overlap, Shares, Subspace, Subspaces
 
 _MAJORITY = 0.5
 _SILENT = 1e-3  # of the mean variance: below it, a direction holds only rounding error
@@ -27,7 +27,7 @@ _SILENT = 1e-3  # of the mean variance: below it, a direction holds only roundin
 
 def find_blocks(
     paths: Paths, contexts: Contexts, layer: int, heads: list[Head]
-) -> tuple[Blocks, dict[str, Tensor]]:
+) -> tuple[Subspaces, dict[str, Tensor]]:
     """In the stream entering `layer`. The bases are orthonormal columns, on the CPU."""
     stream = paths.attention(layer).standardised(contexts.streams[layer])[:, 1:]
     learned = paths.model.layout.adds_positions
@@ -35,7 +35,7 @@ def find_blocks(
     bases = {name: basis for name, (_, basis) in found.items()}
     width = paths.model.width
     joint = torch.linalg.qr(torch.cat(list(bases.values()), 1)).Q
-    blocks = Blocks(
+    blocks = Subspaces(
         layer=layer,
         width=width,
         blocks={name: block for name, (block, _) in found.items()},
@@ -53,7 +53,7 @@ def find_blocks(
 
 def _subspaces(
     contexts: Contexts, stream: Tensor, factors: tuple[str, ...]
-) -> Iterator[tuple[str, tuple[Block, Tensor]]]:
+) -> Iterator[tuple[str, tuple[Subspace, Tensor]]]:
     cut = 3 * len(stream) // 4
     seen, unseen = slice(cut), slice(cut, None)
     fit = contexts.fit(stream, seen)
@@ -83,15 +83,15 @@ def _subspaces(
         )
 
 
-def _readability(centres: Tensor, samples: Tensor, classes: Tensor, covariance: Tensor) -> Block:
+def _readability(centres: Tensor, samples: Tensor, classes: Tensor, covariance: Tensor) -> Subspace:
     """Read each unseen sample as the class whose centre is nearest, once whitened."""
     size, chance = centres.shape[1], 1 / len(centres)
     if size == 0:
-        return Block(dimensions=0, explained=None, accuracy=None, chance=chance)
+        return Subspace(dimensions=0, explained=None, accuracy=None, chance=chance)
     variances, axes = torch.linalg.eigh(covariance.double())
     whiten = (axes * variances.rsqrt()).float()
     nearest = torch.cdist(samples @ whiten, centres @ whiten).argmin(1)
-    return Block(
+    return Subspace(
         dimensions=size,
         explained=float(1 - (samples - centres[classes]).square().sum() / samples.square().sum()),
         accuracy=float((nearest == classes).float().mean()),

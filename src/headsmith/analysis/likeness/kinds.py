@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from headsmith.analysis.experiment import Experiment, run_experiment
-from headsmith.analysis.likeness.comparison import Comparison
 from headsmith.analysis.likeness.contexts import Contexts
 from headsmith.analysis.likeness.copying import Copier, contest
 from headsmith.analysis.likeness.identities import Inputs, wins
+from headsmith.analysis.likeness.trained import TrainedMatrices
 from headsmith.analysis.statistics import share
 from headsmith.heads import names_of
 from headsmith.results.base import Estimate
@@ -45,19 +45,19 @@ def kind_scores(
     )
 
 
-def other_kinds(work: Comparison) -> tuple[dict[str, KindScores], Inputs | None]:
+def other_kinds(trained: TrainedMatrices) -> tuple[dict[str, KindScores], Inputs | None]:
     """And the mean input over tokens of any kind. One contest serves for all their copies."""
-    model, heads, general = work.model, work.subjects.induction, None
+    model, heads, general = trained.model, trained.subjects.induction, None
     measured, rows, copiers = {}, [], []
-    for recipe in work.recipe.on_other_tokens(model.vocabulary):
+    for recipe in trained.recipe.on_other_tokens(model.vocabulary):
         probes = recipe.draw(count=max(_FEWEST_PROBES, recipe.sequences // 2))
         probed, ids = run_experiment(model, probes, record=False), recipe.pool.ranked[:_TOKENS]
-        contexts = Contexts(work.paths, ids, recipe.seed, _POSITIONS, work.layers)
+        contexts = Contexts(trained.paths, ids, recipe.seed, _POSITIONS, trained.layers)
         general = contexts.centres if recipe.pool.name == "any" else general
-        measured[recipe.pool.name] = probed, ids, work.matches(contexts.token_means)
+        measured[recipe.pool.name] = probed, ids, trained.matches(contexts.token_means)
         rows.append(ids[::2])
         every_other = {layer: x[::2] for layer, x in contexts.token_means.items()}
-        copiers.append(work.copiers(heads, every_other, probed))
+        copiers.append(trained.copiers(heads, every_other, probed))
     if not measured:
         return {}, None
     stacked = [

@@ -11,10 +11,10 @@ from headsmith.analysis.experiment import Experiment
 from headsmith.analysis.likeness import answer, classical
 from headsmith.analysis.likeness.arrays import excerpt, labelled, sample
 from headsmith.analysis.likeness.blocks import find_blocks
-from headsmith.analysis.likeness.comparison import Comparison
 from headsmith.analysis.likeness.copying import contest, joined, misses
 from headsmith.analysis.likeness.identities import Inputs, diagonal, summed, wins
 from headsmith.analysis.likeness.kinds import kind_scores, other_kinds
+from headsmith.analysis.likeness.trained import TrainedMatrices
 from headsmith.analysis.statistics import share, widened
 from headsmith.heads import Head, names_of
 from headsmith.models.model import to_numpy
@@ -47,68 +47,78 @@ def _shift_grade(matrix: Tensor) -> Grade:
     return Grade(shape=share(wins(rows), 1), strength=share(to_numpy(rows.diagonal()), 1))
 
 
-def _copies(work: Comparison, inputs: Inputs) -> dict[str, Tensor]:
+def _copies(trained: TrainedMatrices, inputs: Inputs) -> dict[str, Tensor]:
     """Each head's at full attention, and their sum as they really attend."""
-    heads = work.subjects.induction
-    each = {str(h): work.identities.copier(h, inputs).among(work.model, work.ids) for h in heads}
+    heads = trained.subjects.induction
+    each = {
+        str(h): trained.identities.copier(h, inputs).among(trained.model, trained.ids)
+        for h in heads
+    }
     return each | {
-        "all": joined(work.copiers(heads, inputs, work.experiment)).among(work.model, work.ids)
+        "all": joined(trained.copiers(heads, inputs, trained.experiment)).among(
+            trained.model, trained.ids
+        )
     }
 
 
-def _matches(work: Comparison, inputs: Inputs) -> dict[str, Tensor]:
+def _matches(trained: TrainedMatrices, inputs: Inputs) -> dict[str, Tensor]:
     """With a sum only where it adds anything."""
-    found = work.matches(inputs)
+    found = trained.matches(inputs)
     sums = {name: matrix for name, matrix in found.items() if name.startswith("all>")}
     several = [name for name in sums if sum(pair.endswith(name[3:]) for pair in found) > 2]
     kept = {name: matrix for name, matrix in found.items() if name not in sums or name in several}
     return kept | ({"all": summed(sums.values())} if len(sums) > 1 else {})
 
 
-def compare(
-    work: Comparison, strengths: Mapping[str, Estimate]
+def likeness_of(
+    trained: TrainedMatrices, strengths: Mapping[str, Estimate]
 ) -> tuple[Likeness, dict[str, KindScores], Matrices]:
     """`strengths` are by the names of matches and copies.
 
     The steps that need most memory come before the token matrices, which are kept.
     """
     announce("Comparing the weights with the hand-built ones")
-    experiment, subjects, model, ids = work.experiment, work.subjects, work.model, work.ids
+    experiment, subjects, model, ids = (
+        trained.experiment,
+        trained.subjects,
+        trained.model,
+        trained.ids,
+    )
     heads, members = (
         subjects.induction,
         list(dict.fromkeys([*subjects.previous, *subjects.induction])),
     )
-    shifts = {str(head): found for head, (found, _) in work.shifts.items()}
-    streams = work.contexts.streams
-    for layer in streams.keys() - {work.block_layer}:
+    shifts = {str(head): found for head, (found, _) in trained.shifts.items()}
+    streams = trained.contexts.streams
+    for layer in streams.keys() - {trained.block_layer}:
         del streams[layer]
-    blocks, bases = find_blocks(work.paths, work.contexts, work.block_layer, members)
+    blocks, bases = find_blocks(trained.paths, trained.contexts, trained.block_layer, members)
     streams.clear()
-    positivity = classical.eigenvalue_positivity(work.paths, experiment.heads)
-    for head, (found, _) in work.shifts.items():
+    positivity = classical.eigenvalue_positivity(trained.paths, experiment.heads)
+    for head, (found, _) in trained.shifts.items():
         found.suppliers = _suppliers(experiment, head) if found.by_content else []
-    kinds, general = other_kinds(work)
-    ceiling = work.ceiling(general)
+    kinds, general = other_kinds(trained)
+    ceiling = trained.ceiling(general)
 
-    copiers = work.copiers([*heads, *subjects.near_members], work.inputs, experiment)
+    copiers = trained.copiers([*heads, *subjects.near_members], trained.inputs, experiment)
     alone, running = contest(model, copiers, ids)
     won, count = dict(zip(names_of(heads), alone, strict=False)), len(heads)
     together = widened(
         share(running[count - 1], 1), running[count - 1 - subjects.doubtful :].mean(1)
     )
     kinds = {
-        work.recipe.pool.name: kind_scores(
-            experiment, ids, work.matches(work.inputs), won, together
+        trained.recipe.pool.name: kind_scores(
+            experiment, ids, trained.matches(trained.inputs), won, together
         )
     } | kinds
 
-    raw = work.identities.raw_inputs(ids, work.layers)
-    matches, copies = _matches(work, work.inputs), _copies(work, work.inputs)
-    raw_matches, raw_copies = _matches(work, raw), _copies(work, raw)
-    rotary = any(work.paths.attention(target.layer).rotary for _, target in subjects.pairs)
-    unrotated = work.matches(work.inputs, 0) if rotary else {}
+    raw = trained.identities.raw_inputs(ids, trained.layers)
+    matches, copies = _matches(trained, trained.inputs), _copies(trained, trained.inputs)
+    raw_matches, raw_copies = _matches(trained, raw), _copies(trained, raw)
+    rotary = any(trained.paths.attention(target.layer).rotary for _, target in subjects.pairs)
+    unrotated = trained.matches(trained.inputs, 0) if rotary else {}
     attention = {str(head): experiment.score("induction", head) for head in heads}
-    labels, drawn = model.vocabulary.separate_labels(ids), sample(len(ids), work.recipe.seed)
+    labels, drawn = model.vocabulary.separate_labels(ids), sample(len(ids), trained.recipe.seed)
 
     def measured(effective: Tensor, raw: Tensor) -> dict[str, Any]:
         return {
@@ -127,7 +137,7 @@ def compare(
         "copy": {head: share(values, 1) for head, values in won.items()} | {"all": together},
     }
     grades = {
-        "shift": {str(head): _shift_grade(matrix) for head, (_, matrix) in work.shifts.items()}
+        "shift": {str(head): _shift_grade(matrix) for head, (_, matrix) in trained.shifts.items()}
     }
     for part, by_name in shapes.items():
         grades[part] = {
@@ -163,7 +173,7 @@ def compare(
         token_labels=[labels[n] for n in drawn],
         excerpt_ids=ids[drawn].tolist(),
         token_ids=ids.tolist(),
-        distance=work.identities.distance if rotary else None,
+        distance=trained.identities.distance if rotary else None,
         shifts=shifts,
         matches={
             name: Match(
@@ -174,7 +184,7 @@ def compare(
             )
             for name, matrix in matches.items()
         },
-        unrelated=work.unrelated(),
+        unrelated=trained.unrelated(),
         copies={name: TokenMatrix(**measured(m, raw_copies[name])) for name, m in copies.items()},
         copy_curve=[
             CopyStep(head=head, effective=effective, raw=raw_sum, whole_vocabulary=values.mean())
@@ -186,7 +196,7 @@ def compare(
         resting={str(head): experiment.score("resting", head) for head in members},
         resting_chance=experiment.probes.even_share(experiment.probes.unmatched),
         composition={
-            f"{p}>{i}": classical.composition(work.paths, p, i) for p, i in subjects.pairs
+            f"{p}>{i}": classical.composition(trained.paths, p, i) for p, i in subjects.pairs
         },
         composition_chance=model.width**-0.5,
         eigenvalue_positivity=positivity,
@@ -194,7 +204,7 @@ def compare(
     matrices = Matrices(
         shift={
             str(head): labelled(matrix, [str(n) for n in range(len(matrix))])
-            for head, (_, matrix) in work.shifts.items()
+            for head, (_, matrix) in trained.shifts.items()
         },
         match={name: labelled(matrix, labels) for name, matrix in matches.items()},
         copy={name: labelled(matrix, labels) for name, matrix in copies.items()},

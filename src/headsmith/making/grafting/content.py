@@ -19,7 +19,7 @@ _SENSED_ROWS = 24
 
 
 @dataclass(frozen=True)
-class Copy:
+class BuiltCopy:
     head: Head
     editor: HeadEditor
     value: Affine
@@ -29,7 +29,7 @@ class Copy:
         self.editor.write_content(self.head, self.value, loudness * self.W_O)
 
 
-def copy_of(head: Head, seen: LayerInput, to_stream: Tensor) -> Copy:
+def copy_of(head: Head, seen: LayerInput, to_stream: Tensor) -> BuiltCopy:
     """`to_stream` turns rows of the unembedding into directions in the head's output."""
     editor, fit, here = seen.editor, seen.fit, seen.fit.earlier(0)
     rows = unembedding_of(editor.model, here)
@@ -47,7 +47,7 @@ def copy_of(head: Head, seen: LayerInput, to_stream: Tensor) -> Copy:
     else:
         value, W_O = learned, reads @ writes.T
     raised = (value(seen.rows[fit.words]) * product(targets[fit.words], W_O.T)).sum(1).mean()
-    return Copy(head, editor, value, W_O / raised.clamp(min=1e-12))
+    return BuiltCopy(head, editor, value, W_O / raised.clamp(min=1e-12))
 
 
 def write_carry(head: Head, seen: LayerInput, code: Tensor, directions: Tensor) -> None:

@@ -13,7 +13,7 @@ from headsmith.models.intervention import without
 from headsmith.models.model import Model
 from headsmith.progress import tracked
 from headsmith.results.base import Estimate
-from headsmith.results.graft import Control, Trade
+from headsmith.results.graft import Trade, VolumeControl
 
 _TRAINED_SCALES = (1.0, 0.7, 1.3, 1.7, 2.2, 3.0, 4.5, 7.0)
 _GRAFTED_SCALES = (1.0, 0.6, 1.4)
@@ -35,7 +35,7 @@ def curve_of(
     return dict(sorted(curve.items()))
 
 
-def against_control(trained: Curve, grafted: Curve) -> Control:
+def against_control(trained: Curve, grafted: Curve) -> VolumeControl:
     original, graft, rivals = trained[1], grafted[1], list(trained.values())
 
     def trade(one: Scores) -> Trade:
@@ -55,7 +55,7 @@ def against_control(trained: Curve, grafted: Curve) -> Control:
         paired = estimate(gap, least_half_width(len(gap) * own.positions))
         return widened(paired, np.mean(others, axis=1))
 
-    return Control(
+    return VolumeControl(
         scales=list(trained),
         trained=list(map(trade, rivals)),
         grafted=trade(graft),

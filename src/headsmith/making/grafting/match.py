@@ -19,7 +19,7 @@ _LEAST_DIMENSIONS = 8
 
 
 @dataclass(frozen=True)
-class Match:
+class BuiltMatch:
     head: Head
     seen: LayerInput
     key: Affine
@@ -37,27 +37,27 @@ def code_size(attention: Attention) -> int:
     return len(_still_dimensions(attention)) - 1
 
 
-def match_of_code(head: Head, seen: LayerInput, code: Tensor) -> Match:
+def match_of_code(head: Head, seen: LayerInput, code: Tensor) -> BuiltMatch:
     """The query reads each token's `code`, and the key that of the token before."""
     fit = seen.fit
     here, before = fit.earlier(0), fit.earlier(1)
     return match_of(head, seen, code[here] * fit.rarity[here, None], code[before])
 
 
-def match_of(head: Head, seen: LayerInput, queries: Tensor, keys: Tensor) -> Match:
+def match_of(head: Head, seen: LayerInput, queries: Tensor, keys: Tensor) -> BuiltMatch:
     """From what the query and the key should be at each place."""
     key = seen.reading(keys).beside(seen.singling_out(seen.start))
     return _finished(head, seen, F.pad(queries, (0, 1)), seen.editor.realised(head, key, seen.one))
 
 
-def match_with_learned_key(head: Head, seen: LayerInput) -> Match:
+def match_with_learned_key(head: Head, seen: LayerInput) -> BuiltMatch:
     editor, here = seen.editor, seen.fit.earlier(0)
     key = editor.learned("key", head).then(_still_dimensions(editor.layers[head.layer]).T)
     wanted = seen.code_of(key, 1) @ Background(key(seen.rows)).whitening().W.T
     return _finished(head, seen, wanted[here] * seen.fit.rarity[here, None], key)
 
 
-def _finished(head: Head, seen: LayerInput, queries: Tensor, key: Affine) -> Match:
+def _finished(head: Head, seen: LayerInput, queries: Tensor, key: Affine) -> BuiltMatch:
     still, fit = _still_dimensions(seen.editor.layers[head.layer]), seen.fit
     keys = Background(key(seen.rows))
     rest, apart = keys.singling_out(key(seen.start)).W[:, 0], key(seen.start) - keys.mean
@@ -65,7 +65,7 @@ def _finished(head: Head, seen: LayerInput, queries: Tensor, key: Affine) -> Mat
     (after,) = np.isin(fit.earlier(1)[fit.words], fit.probed).nonzero()
     typical = (query(seen.rows[after - 1]) * (keys.rows[after] - keys.mean)).sum(1).mean()
     query = query.times(1 / max(float(typical), 1e-6))
-    return Match(head, seen, key.then(still), query.then(still), rest @ still)
+    return BuiltMatch(head, seen, key.then(still), query.then(still), rest @ still)
 
 
 def _still_dimensions(attention: Attention) -> Tensor:

@@ -39,8 +39,8 @@ class Builder:
     chosen: Chosen
     material: Material
     shifts: dict[Head, float] = field(default_factory=dict)
-    matches: list[match.Match] = field(default_factory=list)
-    copies: list[content.Copy] = field(default_factory=list)
+    matches: list[match.BuiltMatch] = field(default_factory=list)
+    copies: list[content.BuiltCopy] = field(default_factory=list)
     removed: list[Head] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -96,7 +96,7 @@ class Builder:
             codes[layer] = seen[layer].code_of(seen[layer].token_read_out(views, size, 1), 1)
         self.matches = [match.match_of_code(h, seen[h.layer], codes[h.layer]) for h in heads]
 
-    def copy(self, head: Head, seen: LayerInput) -> content.Copy:
+    def copy(self, head: Head, seen: LayerInput) -> content.BuiltCopy:
         return content.copy_of(head, seen, self._identities.output_to_logits(head.layer))
 
     @cached_property

@@ -48,7 +48,8 @@ def of_comparison(comparison: Comparison) -> Document:
         | {_name(figure): _cell(one, figure) for figure in figures}
         for one in models
     ]
-    brief = [{n: getattr(cell, "value", cell) for n, cell in record.items()} for record in records]
+    main = [{name: record[name] for name in _BRIEF if name in record} for record in records]
+    brief = [{n: getattr(cell, "value", cell) for n, cell in record.items()} for record in main]
     odd = {
         one.label: one.note or one.verdict or ""
         for one in models
@@ -64,12 +65,13 @@ def of_comparison(comparison: Comparison) -> Document:
         for member in one.members
     ]
     blocks = [
-        Table("models", records, brief=brief, brief_columns=[c for c in _BRIEF if c in records[0]]),
+        Table("", main, brief=brief),
         Prose(key, "note"),
         Facts(odd),
         Row([_likeness(measured), _copy(measured)]),
         Row([_damage(measured), _lengths(measured)]),
         _members(measured),
+        Table("models", records, "Every figure"),
         Table("members", members, "Every member"),
     ]
     named = [one.source or f"{one.label}.json" for one in models]
@@ -90,27 +92,48 @@ def of_comparison(comparison: Comparison) -> Document:
     return Document(f"The induction circuits of {subject}", subject, setting, sections)
 
 
-def _bars(models: Sequence[Compared], figures: Sequence[str], unit: str) -> charts.Spec:
-    series = {_name(figure): [_cell(one, figure) for one in models] for figure in figures}
-    return charts.bars(series, (one.label for one in models), "", unit)
+def _by_model(models: Sequence[Compared], data: list[charts.Spec], x: charts.Spec) -> charts.Spec:
+    """Each model has a row, at its place in the list."""
+    ticks = {
+        "tickvals": list(range(len(models))),
+        "ticktext": [charts.label(m.label) for m in models],
+    }
+    y = charts.axis(
+        "", range=[len(models) - 0.4, -0.6], zeroline=False, ticklabelstandoff=6, **ticks
+    )
+    return charts.chart(data, x, y, 130 + 38 * len(models), showlegend=True)
+
+
+def _dots(models: Sequence[Compared], figures: Sequence[str], unit: str) -> charts.Spec:
+    data = []
+    for index, figure in enumerate(figures):
+        errors = {"array": [m.intervals.get(figure) for m in models], "thickness": 1.2, "width": 0}
+        values = [one.figures.get(figure) for one in models]
+        rows = [row + 0.2 * (index - (len(figures) - 1) / 2) for row in range(len(models))]
+        style: dict[str, Any] = {
+            "mode": "markers",
+            "size": 8,
+            "error_x": errors,
+            "hoverinfo": "x+name",
+        }
+        data.append(charts.line(_name(figure), values, rows, index, **style))
+    return _by_model(models, data, charts.axis(unit, rangemode="tozero"))
 
 
 def _likeness(models: Sequence[Compared]) -> Figure:
-    spec = _bars(models, ["shift", "best_shift", "match", "match_strength"], "score")
-    caption = (
-        "The shift and the match. The hand-built circuit has 1 in each. Bars are 95% intervals."
-    )
+    spec = _dots(models, ["shift", "match", "match_strength"], "score")
+    caption = "The shift and the match, with 95% intervals. The hand-built circuit has 1 in each."
     return Figure("shift and match", spec, caption)
 
 
 def _copy(models: Sequence[Compared]) -> Figure:
-    spec = _bars(models, ["copy_best", "copy_together", "copy_ceiling"], "shape")
+    spec = _dots(models, ["copy_best", "copy_together", "copy_ceiling"], "shape")
     caption = "The copy against the whole vocabulary: one trained head, all, and one fitted head."
     return Figure("copy", spec, caption)
 
 
 def _damage(models: Sequence[Compared]) -> Figure:
-    spec = _bars(models, ["damage", "previous_token_damage"], "damage")
+    spec = _dots(models, ["damage", "previous_token_damage"], "damage")
     return Figure("damage", spec, "Copying lost without the induction or the previous-token heads.")
 
 
@@ -121,7 +144,7 @@ def _lengths(models: Sequence[Compared]) -> Figure:
         for index, one in enumerate(models)
     ]
     x, y = charts.named_axis("tokens that match"), charts.share_axis("copy accuracy")
-    spec = charts.chart(data, x, y, showlegend=True)
+    spec = charts.chart(data, x, y, 130 + 38 * max(5, len(models)), showlegend=True)
     return Figure("by prefix", spec, "Copy accuracy by matching length. The toy has 1 throughout.")
 
 
@@ -152,13 +175,7 @@ def _members(models: Sequence[Compared]) -> Figure:
         for index, (kind, places) in enumerate(marks.items())
         if places
     ]
-    ticks = {
-        "tickvals": list(range(len(models))),
-        "ticktext": [charts.label(m.label) for m in models],
-    }
-    y = charts.axis("", range=[len(models) - 0.4, -0.6], zeroline=False, **ticks)
-    x = charts.axis("depth, as a share of the layers", range=[0, 1])
-    spec = charts.chart(data, x, y, 130 + 56 * len(models), showlegend=True)
+    spec = _by_model(models, data, charts.axis("depth, as a share of the layers", range=[0, 1]))
     return Figure("members", spec, "Members by depth and kind. A mark's area counts its heads.")
 
 

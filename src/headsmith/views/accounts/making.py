@@ -5,7 +5,7 @@ from typing import Any
 
 from headsmith.handmade.toy import Toy
 from headsmith.results.build import Build, Planted
-from headsmith.results.graft import Control, Graft, Standing
+from headsmith.results.graft import Graft, Standing, VolumeControl
 from headsmith.results.train import Training
 from headsmith.views import charts
 from headsmith.views.accounts import shared
@@ -185,7 +185,7 @@ def of_graft(graft: Graft) -> Document:
     return Document(f"Hand-built weights in {model.id}", model.id, setting, sections)
 
 
-def _verdict(control: Control) -> str:
+def _verdict(control: VolumeControl) -> str:
     calls: dict[str, list[str]] = {"better": [], "worse": [], "no clear difference": []}
     for name, lead in control.lead.items():
         clear = abs(lead.value) > (lead.half_width or 1)
@@ -195,7 +195,7 @@ def _verdict(control: Control) -> str:
     return f"Against the trained heads, turned up at no more cost to prose: {said}."
 
 
-def _by_test(control: Control) -> Table:
+def _by_test(control: VolumeControl) -> Table:
     original = control.trained[control.scales.index(1)]
     records = [
         {
@@ -209,7 +209,7 @@ def _by_test(control: Control) -> Table:
     return Table("leads", records)
 
 
-def _control(control: Control) -> Section:
+def _control(control: VolumeControl) -> Section:
     trades = {
         "trained heads, scaled": control.trained,
         "grafted heads, scaled": control.grafted_curve,

@@ -25,7 +25,7 @@ _UNRELATED_PAIRS = 10
 _FITTED_ON = 2048  # tokens, or twice the width if that is more
 
 
-class Comparison:
+class TrainedMatrices:
     def __init__(self, experiment: Experiment, recipe: Recipe, subjects: Subjects) -> None:
         self.experiment, self.recipe, self.subjects = experiment, recipe, subjects
         self.model, self.ids = experiment.model, recipe.pool.compared
