@@ -50,6 +50,7 @@ def _alternating(other, attention="full_attention"):
 # What the sizes alone do not settle: mostly that a hybrid has two layers which attend.
 _OWN = {
     "bamba": {"attn_layer_indices": [1, 3]},
+    "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8}},
     "dots1": {"n_shared_experts": 1},
     "falcon_h1": {
         "attention_in_multiplier": 1.2,
@@ -65,6 +66,15 @@ _OWN = {
     "lfm2_moe": {"layer_types": _alternating("conv")},
     "longcat_flash": {"head_dim": 8},
     "mamba2": {"num_heads": 8},
+    "kolibri1_1": {"index_num_heads": 1},
+    "qwen4_exp_text": {"indexer_kv_heads": 1, "indexer_budget": 512, "indexer_compress_ratio": 4},
+    "reformer": {
+        "attn_layers": ["local"] * LAYERS,
+        "axial_pos_embds": False,
+        "local_attn_chunk_length": 8,
+    },
+    "zamba": {"layers_block_type": _alternating("mamba", "hybrid"), "use_mamba_kernels": False},
+    "zamba2": {"layers_block_type": _alternating("mamba", "hybrid"), "use_mamba_kernels": False},
     "zaya": {"num_experts_per_tok": 1},
     "nemotron_h": {"layers_block_type": ["mamba", "attention", "mlp", "attention"]},
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},

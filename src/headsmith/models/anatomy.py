@@ -130,6 +130,8 @@ def dissect(network: Any) -> Anatomy:
         raise Unexplained("its layers have different numbers of heads")
     head = trace.only(network.get_output_embeddings(), "its unembedding")
     ends = [trace.only(block.module) for block in blocks]
+    widths = {trace.only(block.output).y.shape[-1] for block in blocks if block.output}
+    stream = (*trace.shape, *widths)
     projections = (c for c in calls if isinstance(c.module, LINEAR) and _same(c.y, head.x))
     return Anatomy(
         network,
@@ -137,7 +139,7 @@ def dissect(network: Any) -> Anatomy:
         heads=sizes.pop(),
         unembedding=Unembedding.of(head.module, config, head.y, logits),
         last_projection=next((call.module for call in projections), None),
-        chained=all(call.x.ndim == 3 and call.x.shape[:2] == trace.shape for call in ends)
+        chained=all(call.x.shape == stream for call in ends)
         and all(_same(a.y, b.x) for a, b in pairwise(ends)),
     )
 
