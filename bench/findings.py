@@ -21,6 +21,7 @@ GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"
 MODELS = (*PYTHIAS, GPT2, SMOL, f"{SMOL}-Instruct")
 PAGE, KEPT = Path("docs/findings.md"), Path("demo/findings")
 GRAFTS = [
+    (PYTHIAS[0], {"part": "toy"}),
     *((PYTHIAS[1], {"part": part}) for part in ("shift", "both", "copy", "toy")),
     (PYTHIAS[1], {"part": "toy", "allow": 0.7}),
     (PYTHIAS[2], {"part": "toy"}),

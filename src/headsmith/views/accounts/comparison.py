@@ -51,7 +51,7 @@ def of_comparison(comparison: Comparison) -> Document:
     main = [{name: record[name] for name in _BRIEF if name in record} for record in records]
     brief = [{n: getattr(cell, "value", cell) for n, cell in record.items()} for record in main]
     odd = {
-        one.label: one.note or one.verdict or ""
+        one.label: f"{(one.verdict or 'missing').capitalize()}. {one.note or ''}"
         for one in models
         if one.note or one.verdict != "present"
     }
