@@ -3,6 +3,7 @@
 import csv
 import gc
 import io
+import math
 import shutil
 import weakref
 import zipfile
@@ -67,6 +68,9 @@ def test_a_change_to_one_head_is_beyond_noise_and_another_seed_is_not(planted):
     assert (overlap.share, overlap.beyond_noise) == (0.5, ["1.2"])
     assert changed.heads["1.2"]["direct_effect"].after == 0
     assert not changed.heads["1.2"]["induction"].beyond_noise
+    halves = [one.intervals["damage"] for one in compared.models[:2]]
+    widening = t_quantile(7, len(changed.figures)) / t_quantile(7)
+    assert changed.figures["damage"].noise == pytest.approx(math.hypot(*halves) * widening)
     for pair in reseeded:
         changes = [
             *pair.figures.values(),

@@ -97,6 +97,37 @@ def test_what_is_worked_out_from_values_keeps_gates_and_norms(model_type):
         torch.testing.assert_close(edited[:, 0], z[:, 0], atol=1e-5, rtol=1e-4)  # it has one key
 
 
+def half_open_gates(attention, changed):
+    """Constant gates of 1/2 and a doubled output do what open ones do."""
+    attention.q_proj.weight.unflatten(0, (4, 2, -1))[:, 1] = 0
+    attention.q_proj.bias.view(4, 2, -1)[:, 1] = 0 if changed else 30
+    attention.o_proj.weight.mul_(2 if changed else 1)
+
+
+def louder_latent(attention, changed):
+    """The norm that follows undoes it."""
+    attention.kv_a_proj_with_mqa.weight[:24].mul_(3 if changed else 1)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "options", "rebuild"),
+    [
+        ("qwen3_5_text", {"attention_bias": True}, half_open_gates),
+        ("deepseek_v3", {}, louder_latent),
+    ],
+)
+def test_two_ways_to_store_one_function_have_one_likeness(model_type, options, rebuild):
+    found = []
+    for changed in (False, True):
+        model = shrunk(model_type, **options)
+        for layer in (1, 3):
+            rebuild(model.model.layers[layer].self_attn, changed)
+        found.append(headsmith.find(model, previous="1.1", induction="3.2", sequences=4).matrices)
+    for part, name in (("match", "1.1>3.2"), ("copy", "3.2")):
+        first, second = (getattr(matrices, part)[name].values for matrices in found)
+        assert second == pytest.approx(first, abs=1e-3 * abs(first).max())
+
+
 def test_gains_that_are_zero_or_nearly_so_hide_nothing():
     model = tiny("qwen3", "eager")
     for layer in model.model.layers:

@@ -66,6 +66,14 @@ def test_the_toy_takes_the_place_of_a_circuit_that_is_spread_over_heads(
     assert not any(after.weights(head).W_O.any() for head in graft.removed)
 
 
+def test_a_removed_member_leaves_its_mean_in_the_bias():
+    plain, mean, tokens = tiny("gpt_neox"), torch.randn(48), torch.arange(3, 20)[None]
+    editor = HeadEditor(headsmith.load(plain)._model, [Head(1, 2)])
+    editor.remove(Head(1, 2), mean[16:24])
+    with reference.replacing(plain, "1.2", mean):
+        torch.testing.assert_close(editor.model.network(tokens).logits, plain(tokens).logits)
+
+
 def test_where_no_shift_can_be_built_the_toy_keeps_the_trained_one(trained, tmp_path, monkeypatch):
     monkeypatch.setattr("headsmith.making.grafting.shift._LEAST", 1.1)
     graft = headsmith.graft(trained.out, tmp_path, part="toy", allow=10)
