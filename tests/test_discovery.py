@@ -125,7 +125,7 @@ def test_two_ways_to_store_one_function_have_one_likeness(model_type, options, r
         found.append(headsmith.find(model, previous="1.1", induction="3.2", sequences=4).matrices)
     for part, name in (("match", "1.1>3.2"), ("copy", "3.2")):
         first, second = (getattr(matrices, part)[name].values for matrices in found)
-        assert second == pytest.approx(first, abs=1e-3 * abs(first).max())
+        assert second == pytest.approx(first, abs=1e-3 * float(abs(first).max()))
 
 
 def test_gains_that_are_zero_or_nearly_so_hide_nothing():
