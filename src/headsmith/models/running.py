@@ -64,6 +64,7 @@ class Hooked(ExitStack):
         anatomy, network = self.anatomy, self.anatomy.network
         chunk = anatomy.chunk if in_chunks and tokens.shape[1] > 2 * (anatomy.chunk or 0) else None
         anatomy.config._attn_implementation = chunked.name_of(chunk) if chunk else "eager"
+        self.callback(setattr, anatomy.config, "_attn_implementation", "eager")
         self.before(network.get_output_embeddings(), stop)
         try:
             network(input_ids=tokens, use_cache=False)
