@@ -14,6 +14,7 @@ from headsmith import HeadsmithError
 from headsmith.analysis.direct import Readout
 from headsmith.analysis.experiment import run_experiment
 from headsmith.analysis.wiring import Readers
+from headsmith.errors import MachineFault
 from headsmith.heads import Head
 from headsmith.models import layout
 from headsmith.models.checks import prove_weights
@@ -63,6 +64,19 @@ def test_what_cannot_be_proved_is_left_out_and_named(model_type, changes, how, w
 def test_a_wrong_reading_is_caught_by_the_proof(monkeypatch):
     monkeypatch.setattr(layout, "_rotary", lambda *_: None)
     assert "pattern cannot be rebuilt" in headsmith.find(tiny("gpt_neox")).unread_weights
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [(RuntimeError("std::bad_alloc"), "memory ran out"), (MachineFault("Too narrow."), "narrow")],
+)
+def test_a_fault_of_the_machine_is_not_blamed_on_the_layout(monkeypatch, fault, cause):
+    def fail(*_):
+        raise fault
+
+    monkeypatch.setattr(layout, "_rotary", fail)
+    with pytest.raises(MachineFault, match=cause):
+        headsmith.find(tiny("gpt_neox"))
 
 
 def test_the_proof_sees_what_happens_only_far_into_a_sequence():

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headsmith.errors import HeadsmithError, MachineFault, first_line
+from headsmith.errors import HeadsmithError, MachineFault, first_line, naming_machine_faults
 from headsmith.models import chunked
 from headsmith.models.anatomy import (
     Anatomy,
@@ -73,12 +73,11 @@ def require_finite(model: Model, *values: Tensor) -> None:
 def _unfamiliar() -> Iterator[None]:
     """A family that is built in some new way fails in its own code, with any error."""
     try:
-        yield
-    except (torch.OutOfMemoryError, FloatingPointError):
+        with naming_machine_faults():
+            yield
+    except (HeadsmithError, FloatingPointError):  # these name their own cause
         raise
     except _FAULTS as error:
-        if "allocate memory" in str(error):
-            raise
         reason = f"{type(error).__name__}: {first_line(error).rstrip('.')}"
         raise Unexplained(f"its layers are not built in the usual way ({reason})") from error
 
